@@ -1,0 +1,69 @@
+"""Reads and replaces a Python file's top-level constants, leaving the rest of its text alone."""
+
+import ast
+from collections.abc import Iterator, Mapping
+
+
+def parse(source: str) -> ast.Module:
+    """Raises ValueError, with one line that says where, for anything that Python cannot parse."""
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        raise ValueError(f"syntax error on line {error.lineno or 1}: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise ValueError("syntax error: too deeply nested") from None
+
+
+def assignments(tree: ast.Module) -> Iterator[tuple[str, ast.stmt, ast.expr | None]]:
+    """Each top-level name with its statement, and its expression if it has one to itself."""
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign):
+            value = statement.value if len(statement.targets) == 1 else None
+            for target in statement.targets:
+                yield from ((name, statement, own) for name, own in _pairs(target, value))
+        elif isinstance(statement, ast.AnnAssign) and statement.value:
+            yield from ((name, statement, own) for name, own in _pairs(statement.target, statement.value))
+
+
+def replace(source: str, values: Mapping[str, object]) -> str:
+    """The source with those constants set. Line numbers of one-line assignments stay as they are."""
+    data = source.encode()
+    starts = [0]
+    for line in data.split(b"\n"):
+        starts.append(starts[-1] + len(line) + 1)
+
+    def end(node: ast.stmt | ast.expr) -> int:
+        return starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0)
+
+    edits = []
+    for name, statement, own in assignments(parse(source)):
+        if name in values and own:
+            edits.append((starts[own.lineno - 1] + own.col_offset, end(own), repr(values[name])))
+        elif name in values:
+            edits.append((end(statement), end(statement), f"; {name} = {values[name]!r}"))
+    for start, stop, text in sorted(edits, reverse=True):
+        data = data[:start] + text.encode() + data[stop:]
+    return data.decode()
+
+
+def defined_names(tree: ast.Module) -> set[str]:
+    """Every name that the file may bind; `*` stands for a star import."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
+
+
+def _pairs(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[str, ast.expr | None]]:
+    if isinstance(target, ast.Name):
+        yield target.id, value
+    elif isinstance(target, ast.Tuple | ast.List):
+        parts = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+        matched = len(parts) == len(target.elts) and not any(isinstance(p, ast.Starred) for p in parts + target.elts)
+        for index, element in enumerate(target.elts):
+            yield from _pairs(element, parts[index] if matched else None)

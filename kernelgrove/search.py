@@ -1,0 +1,78 @@
+"""What a search is asked to do, and what came of it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from kernelgrove.kernel import Language
+from kernelgrove.record import Record
+from kernelgrove.verdict import BASELINES, Baseline, Verdict
+
+State = Literal["queued", "running", "waiting", "paused", "finished", "failed", "cancelled"]
+
+
+class Budget(Record):
+    """Totals for the whole search, earlier runs of it included."""
+
+    evals: int = Field(200, ge=1)
+    minutes: float = Field(20, gt=0)
+    tokens: int = Field(1_000_000, ge=1)
+    replies: int | None = Field(None, ge=0)
+    cost: float | None = Field(None, gt=0)
+
+
+class SearchSpec(Record):
+    budget: Budget = Budget()
+    seed: int = 0
+    baselines: tuple[Baseline, ...] = tuple(BASELINES)
+    language: Language | None = None
+    """The language that the model is asked for; by default, each that the hardware runs."""
+    starting_kernels: tuple[str, ...] = ()
+    parallel_prompts: int = Field(4, ge=1)
+    wait: bool = True
+    """If false, stop as `waiting` when only unanswered prompts are left."""
+    inspect: bool = True
+    timeout: float = Field(120, gt=0)
+
+
+class ModelUse(Record):
+    prompts: int = 0
+    replies: int = 0
+    usable: int = 0
+    """Replies that held a new kernel."""
+    correct: int = 0
+    unanswered: int = 0
+    tokens: int = 0
+    tokens_estimated: bool = False
+    cost: float | None = None
+
+
+class SurrogateUse(Record):
+    considered: int
+    measured: int
+    skipped: int
+
+
+class Best(Verdict):
+    """The confirmed verdict of the best kernel, with the kernel."""
+
+    source: str
+    emitter: str
+    language: Language
+
+
+class SearchSummary(Record):
+    id: str
+    state: State
+    reason: str
+    """Why the search stopped."""
+    problem: str
+    hardware: str
+    evaluations: int
+    cells_filled: int
+    seconds: float
+    statuses: dict[str, int]
+    surrogate: SurrogateUse
+    model: ModelUse
+    best: Best | None
+    warnings: tuple[str, ...]

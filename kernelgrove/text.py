@@ -1,0 +1,38 @@
+"""Reads text files as editors really save them."""
+
+import codecs
+import io
+import tokenize
+from pathlib import Path
+
+from kernelgrove.errors import InputError
+
+MAX_TEXT_BYTES = 1 << 20
+
+
+def read_text(path: Path, what: str) -> str:
+    """The file's text with plain newlines and no byte-order mark. `what` names it in errors."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"the {what} {path} is over the limit of {MAX_TEXT_BYTES >> 20} MiB")
+    text = _decode(data)
+    if "\0" in text:
+        raise InputError(f"the {what} {path} is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        pass
+    try:
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+    except (SyntaxError, UnicodeDecodeError):
+        return data.decode("cp1252", errors="replace")

@@ -1,0 +1,1 @@
+"""The coordinator: the search loop, its emitters and models, and the commands."""

@@ -1,0 +1,127 @@
+"""What an executor can be asked to do for one problem, and what it answers."""
+
+from pathlib import Path
+from typing import Literal, Protocol
+
+from pydantic import Field
+
+from kernelgrove import Hardware, Verdict
+from kernelgrove.problem import ToleranceRule
+from kernelgrove.record import Record
+from kernelgrove.verdict import Baseline
+
+
+class Roofline(Record):
+    bytes: float
+    operations: float
+    bytes_per_second: float
+    operations_per_second: float
+    """Both rates are ceilings measured on the device."""
+    declared: bool
+    """Whether the problem stated its bytes or operations. An estimate can be too high."""
+
+    @property
+    def floor_ms(self) -> float:
+        return 1e3 * max(self.bytes / self.bytes_per_second, self.operations / self.operations_per_second)
+
+
+class Vetted(Record):
+    """A problem that the judge accepts, on one device."""
+
+    hardware: Hardware
+    roofline: Roofline
+    tensors: tuple[str, ...]
+    """One line for each input, weight and output."""
+    input_variants: tuple[str, ...]
+    precision: str | None
+    training: bool
+    runners: int
+    """How many kernels may be given to the executor at once, to keep it busy."""
+    sandbox: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class Baselines(Record):
+    time_ms: dict[str, float]
+    seeds: tuple[str, ...]
+    """The compiler's code, as kernel files."""
+    warnings: tuple[str, ...]
+
+
+class Vet(Record):
+    kind: Literal["vet"] = "vet"
+
+
+class MeasureBaselines(Record):
+    kind: Literal["baselines"] = "baselines"
+    names: tuple[Baseline, ...]
+
+
+class Screen(Record):
+    kind: Literal["screen"] = "screen"
+    source: str
+    timeout: float = 120
+    elite_ms: dict[str, float] = Field(default_factory=dict)
+    """By cell. Timing stops early for a kernel far behind its cell's elite."""
+
+
+class Confirm(Record):
+    kind: Literal["confirm"] = "confirm"
+    source: str
+    timeout: float = 120
+    baselines: tuple[Baseline, ...] = ("eager",)
+    rivals: dict[str, str] = Field(default_factory=dict)
+    """Further kernels to time in the same rounds, by name."""
+    inspect: bool = False
+    """Also run compute-sanitizer and Nsight Compute, where they are installed."""
+
+
+PROBLEM_FILE = "problem.py"
+INCLUDED_FOLDER = "included"
+Job = Vet | MeasureBaselines | Screen | Confirm
+
+
+class Start(Record):
+    """The fork server's one argument."""
+
+    scratch: Path
+    """Holds `shipped/`, the problem's files. The fork server removes it when it ends."""
+    cache: Path
+    private: tuple[Path, ...]
+    problem_digest: str
+    tolerance: ToleranceRule | None
+    device: str
+    runners: int | None
+    skipped_variants: tuple[str, ...]
+    descriptor: int
+    """The socket on which the judge takes requests."""
+
+
+class Request(Record):
+    id: int
+    job: Job = Field(discriminator="kind")
+
+
+class Answer(Record):
+    id: int
+    result: Vetted | Baselines | Verdict | None = None
+    refusal: str | None = None
+    """The problem or the device is at fault."""
+    failure: str | None = None
+    """We are."""
+    poisoned_by: str | None = None
+    """The input variant on which the reference broke the judge's CUDA context. Start again without it."""
+
+
+class JudgeError(Exception):
+    """The judge failed, through no fault of the problem or the kernel."""
+
+
+class Executor(Protocol):
+    """Runs jobs for one problem on one hardware class. A bad problem raises InputError."""
+
+    async def vet(self) -> Vetted: ...
+
+    async def baselines(self, job: MeasureBaselines) -> Baselines: ...
+
+    async def judge(self, job: Screen | Confirm) -> Verdict: ...

@@ -1,0 +1,71 @@
+"""The judge's side of the memory that it shares with a runner."""
+
+import mmap
+import os
+from collections.abc import Sequence
+
+import torch
+
+from workers import tensors
+from workers.devices import Device
+from workers.devices.device import anonymous_file
+from workers.judge import tolerance
+from workers.judge.draws import Draw
+from workers.judge.reference import Reference
+from workers.judge.tolerance import Comparison
+from workers.runner.messages import Fault
+from workers.tensors import Layout
+
+
+class Arena:
+    """Use only in a turn on the device."""
+
+    def __init__(self, device: Device, layout: Layout, reference: Reference) -> None:
+        self.layout = layout
+        self._changed = reference.changed_inputs
+        self._memory = device.share(layout.size)
+        self._memory.data[: layout.weights.size].copy_(reference.weight_bytes)
+        device.synchronize()
+        gate = anonymous_file(mmap.PAGESIZE)
+        self._gate = mmap.mmap(gate, mmap.PAGESIZE)
+        self.descriptors = (self._memory.descriptor, gate)
+        self.ticket = 0
+
+    def reveal(self, draws: Sequence[Draw]) -> None:
+        for slot, draw in enumerate(draws):
+            self.layout.slot(self._memory.data, slot)[0].copy_(draw.inputs.block)
+
+    def open_gate(self) -> None:
+        self._gate[:4] = self.ticket.to_bytes(4, "little")
+
+    def compare(self, slot: int, draw: Draw, orders: Sequence[Sequence[int]]) -> list[Comparison]:
+        inputs, outputs = self.layout.slot(self._memory.data, slot)
+        self._check_inputs(inputs, draw.inputs.block)
+        places = self.layout.outputs.places
+        if [sorted(order) for order in orders] != [list(range(len(place.shape))) for place in places]:
+            raise Fault("invalid", "the runner's account of its outputs was tampered with")
+        values = []
+        for place, order in zip(places, orders, strict=True):
+            as_copied = place.storage(outputs).view([place.shape[axis] for axis in order])
+            values.append(as_copied.permute([order.index(axis) for axis in range(len(order))]))
+        values += [place.view(inputs) for place in self.layout.inputs.places if place.name in self._changed]
+        return [tolerance.compare(*pair) for pair in zip(values, draw.expected, strict=True)]
+
+    def _check_inputs(self, now: torch.Tensor, given: torch.Tensor) -> None:
+        if not self._changed and tensors.same_bytes(now, given):
+            return
+        end, before = 0, "the start"
+        for place in (*self.layout.inputs.places, None):
+            start = place.offset if place else len(now)
+            if not tensors.same_bytes(now[end:start], given[end:start]):
+                after = f"before the input {place.name}" if place and not end else f"past the end of the input {before}"
+                raise Fault("invalid", f"out-of-bounds write {after}; check the masks")
+            if place:
+                end, before = start + place.size, place.name
+                if place.name not in self._changed and not tensors.same_bytes(now[start:end], given[start:end]):
+                    raise Fault("invalid", f"the kernel changed its input {place.name}; the reference does not")
+
+    def release(self) -> None:
+        self._memory.release()
+        self._gate.close()
+        os.close(self.descriptors[1])

@@ -1,0 +1,120 @@
+"""What all jobs on one problem share: the device, taken in turns, and what vetting found."""
+
+import fcntl
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from kernelgrove.verdict import Verdict
+from workers import models, resources, sandbox
+from workers.devices import open_device
+from workers.jobs import Start, Vetted
+from workers.judge import roofline, vetting
+from workers.judge.reference import Reference
+from workers.judge.runners import Runner, Runners
+from workers.runner.messages import Task
+from workers.tensors import Layout
+from workers.wire import Wire
+
+Result = TypeVar("Result")
+GIB = 1 << 30
+MAX_RUNNERS = 32
+MAX_BATCH = 8
+CONTEXT_BYTES = GIB
+
+
+class Bench:
+    def __init__(self, start: Start, device: str, layers: tuple[str, ...], fork_server: Wire, lock: int) -> None:
+        self.layers = layers
+        self.runners = Runners(fork_server, share_the_device=device == "cpu")
+        self.busy_seconds = 0.0
+        self._lock = lock
+        self._tight = False
+        # One thread does all the judge's device work: turns are first come, first served, with one OpenMP team.
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_grad_enabled, initargs=(False,))
+        self.device = self._thread.submit(open_device, device).result()
+        self._thread.submit(self._vet, start).result()
+        self.roofline = self.turn(self._measure_ceilings)
+
+    def turn(self, work: Callable[[], Result], timed: Sequence[Runner] = ()) -> Result:
+        """Do `work` with the device to itself. `timed` names the runners that it will call."""
+
+        def locked() -> Result:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            began = time.monotonic()
+            try:
+                with self.runners.hushed(timed):
+                    return work()
+            finally:
+                self.relieve()
+                self.busy_seconds += time.monotonic() - began
+                fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+        return self._thread.submit(locked).result()
+
+    def relieve(self) -> None:
+        if self._tight:
+            self.device.trim()
+
+    def verdict(self, **fields: object) -> Verdict:
+        shared = {"hardware": self.hardware.name, "floor_ms": self.roofline.floor_ms, "sandbox": self.layers}
+        return Verdict.model_validate(shared | fields)
+
+    def _vet(self, start: Start) -> None:
+        self.hardware = self.device.describe()
+        self.reference = reference = Reference(start.scratch / "shipped", self.device, start.tolerance)
+        self.findings = findings = vetting.vet(reference, start.skipped_variants)
+        self.pool = findings.pool
+        layout = Layout(weights=reference.weights, inputs=reference.inputs, outputs=findings.outputs)
+
+        free, queued = reference.free_bytes, self.device.queued
+        each = 2 * layout.size + 2 * (layout.outputs.size + layout.weights.size) + CONTEXT_BYTES
+        self.slots = start.runners or max(min(resources.cores(), MAX_RUNNERS, int(0.4 * free / each)), 1)
+        self.batch = max(min(MAX_BATCH, int(0.03 * free / layout.size)), 1) if queued else 1
+        """Calls in one round, when the judge's clock is to bound a short kernel."""
+        self._tight = 30 * layout.size > free
+        host = resources.free_memory()
+        self.runner_bytes = min(int(0.75 * host), 32 * GIB if queued else 4 * GIB + 16 * layout.size)
+        self.task = Task(
+            device=str(self.device.torch_device),
+            layout=layout,
+            result=findings.result,
+            seed=reference.seed,
+            training=reference.declared.training,
+            precision=reference.declared.precision,
+            loose_weights=tuple(name for name, _, _ in models.loose_tensors(reference.model)),
+            changing_weights=findings.changing_weights,
+            tight_memory=self._tight,
+        )
+        self.device.trim()
+
+    def _measure_ceilings(self) -> roofline.Roofline:
+        layout = self.task.layout
+        moved = sum(place.size for block in (layout.weights, layout.inputs, layout.outputs) for place in block.places)
+        moved += sum(place.size for place in layout.inputs.places if place.name in self.reference.changed_inputs)
+        measured = roofline.measure(self.device, self.findings.work, moved, self.reference.declared)
+        self.device.trim()
+        return measured
+
+    def vetted(self) -> Vetted:
+        layout, changed = self.task.layout, self.reference.changed_inputs
+        lines = [f"input {p.describe()}{', changed in place' * (p.name in changed)}" for p in layout.inputs.places]
+        lines += [f"weight {place.describe()}" for place in layout.weights.places]
+        lines += [place.describe() for place in layout.outputs.places]
+        warnings = list(self.findings.warnings)
+        if missing := [layer for layer in sandbox.LAYERS if layer not in self.layers]:
+            warnings.append(f"the sandbox lacks {' and '.join(missing)} on this host; see `kernelgrove doctor`")
+        return Vetted(
+            hardware=self.hardware,
+            roofline=self.roofline,
+            tensors=tuple(lines),
+            input_variants=tuple(variant.label for variant in self.pool.variants),
+            precision=self.task.precision,
+            training=self.task.training,
+            runners=self.slots,
+            sandbox=self.layers,
+            warnings=tuple(warnings),
+        )

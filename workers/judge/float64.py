@@ -1,0 +1,77 @@
+"""Runs the reference in float64, and records what it passes to top-k, sort and argmax."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map
+
+from workers.models import OperatorMode
+
+WIDER = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    torch.complex64: torch.complex128,
+}
+"""Eight-bit floats are left out: a cast to one is the point of the problem, not its rounding error."""
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(WIDER.get(tensor.dtype, tensor.dtype), copy=True)
+
+
+class _Redirect(OperatorMode):
+    """`model.double()` alone is undone by the first `.float()` inside `forward`."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widen(value: Any) -> Any:
+            if isinstance(value, torch.dtype):
+                return WIDER.get(value, value)
+            # Such as a constant at the top of the problem's file.
+            narrow = isinstance(value, torch.Tensor) and value.dtype in WIDER
+            return widened(value) if narrow and not func._schema.is_mutable else value
+
+        if func.is_view:
+            return func(*args, **(kwargs or {}))
+        return func(*tree_map(widen, args), **tree_map(widen, kwargs or {}))
+
+
+@contextlib.contextmanager
+def everything_in_float64() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Redirect():
+            yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@dataclass(frozen=True)
+class Selection:
+    values: torch.Tensor
+    dim: int
+    indices: torch.Tensor
+    """With as many dimensions as `values`."""
+
+
+class Selections(OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Selection] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func._schema.name.removeprefix("aten::")
+        paired = name in ("topk", "sort", "max", "min", "kthvalue") and isinstance(result, tuple)
+        if (paired or name in ("argmax", "argmin")) and args[0].dim():
+            given = {argument.name: argument.default_value for argument in func._schema.arguments}
+            given |= dict(zip(given, args, strict=False)) | (kwargs or {})
+            values, indices, dim = args[0], result[1] if paired else result, given["dim"]
+            if dim is None:
+                values, indices, dim = values.reshape(-1), indices.reshape(-1), 0
+            dim %= values.dim()
+            indices = indices if indices.dim() == values.dim() else indices.unsqueeze(dim)
+            self.found.append(Selection(values.clone(), dim, indices))
+        return result

@@ -1,0 +1,182 @@
+"""The problem's own code: its model with secret weights, its inputs, and its outputs in both precisions."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+
+from kernelgrove import InputError
+from kernelgrove.errors import explain
+from kernelgrove.problem import ToleranceRule
+from workers import models, tensors
+from workers.devices import Device
+from workers.jobs import PROBLEM_FILE
+from workers.judge import float64, memory
+from workers.tensors import Block, Skeleton
+
+
+@dataclass(frozen=True)
+class Inputs:
+    skeleton: Skeleton
+    block: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Outputs:
+    skeleton: Skeleton
+    returned: dict[str, torch.Tensor]
+    changed: dict[str, torch.Tensor]
+    """The inputs that the reference changes in place, as it left them."""
+    selections: Sequence[float64.Selection] = ()
+
+    @property
+    def all(self) -> dict[str, torch.Tensor]:
+        return self.returned | self.changed
+
+
+class Reference:
+    def __init__(self, shipped: Path, device: Device, tolerance: ToleranceRule | None) -> None:
+        self.device = device
+        self.free_bytes = device.free_bytes()
+        self.seed = secrets.randbits(32)
+        """Known to runners: it fixes only the file's constants and the constructor's arguments."""
+        with self.blame("the problem's file"), memory.SizeCheck(self.free_bytes):
+            self._module, self._arguments = models.run_problem(shipped, self.seed)
+        try:
+            self.declared = models.Declarations.model_validate(getattr(self._module, "KERNELGROVE", {}))
+        except ValidationError as error:
+            raise InputError(f"KERNELGROVE: {explain(error)}") from None
+        self.rule = tolerance or self.declared.tolerance
+        models.pin_precision(self.declared.precision)
+
+        secret = secrets.randbits(63)
+        with self.blame("Model's constructor"):
+            with memory.SizeCheck(self.free_bytes):
+                self.model = self._build(secret)
+            memory.require(2 * sum(tensor.nbytes for tensor in models.weights(self.model).values()), self.free_bytes)
+            self._wide_model = self._build(secret).to(torch.float64)
+        _randomise(self.model)
+        _copy_widened(self.model, self._wide_model)
+        self.weights = Block.of(models.weights(self.model), keep_strides=False)
+        self.weight_bytes = self.weights.pack(list(models.weights(self.model).values()), device.torch_device)
+
+        with memory.SizeCheck(self.free_bytes):
+            _, first = self._draw()
+        self.inputs = Block.of(first, keep_strides=True)
+        memory.require(self.inputs.size + 2 * self.weights.size, self.free_bytes)
+        self.fixed_inputs = all(map(tensors.same_bytes, first.values(), self._draw()[1].values()))
+        """Such as samples from a file. They are perturbed, so that no call sees the same values twice."""
+        self.changed_inputs = self._find_changed_inputs()
+        self.records_selections = False
+
+    @contextlib.contextmanager
+    def blame(self, what: str) -> Iterator[None]:
+        """A failure of the problem's code is the problem's fault, never a kernel's."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            if memory.is_out_of_memory(error):
+                raise memory.too_large(self.free_bytes) from error
+            local = "; ship local files with --include" if isinstance(error, ImportError | FileNotFoundError) else ""
+            raise InputError(f"{what} raised {models.explain(error, PROBLEM_FILE, lines=1)}{local}") from error
+
+    def new_inputs(self) -> Inputs:
+        skeleton, found = self._draw()
+        if Block.of(found, keep_strides=True) != self.inputs:
+            raise InputError("get_inputs() returns other shapes or types from call to call; they must be fixed")
+        with self.blame("get_inputs()"):
+            block = self.inputs.pack(list(found.values()), self.device.torch_device)
+        for place in self.inputs.places if self.fixed_inputs else ():
+            if place.torch_dtype in (*float64.WIDER, torch.float64):
+                place.storage(block).mul_(torch.empty_like(place.storage(block)).uniform_(0.75, 1))
+        return Inputs(skeleton, block)
+
+    def run(self, inputs: Inputs, rows: tuple[slice, Sequence[str]] | None = None, wide: bool = False) -> Outputs:
+        """`rows` cuts the named inputs along their first dimension. `wide` gives the float64 truth."""
+        given = {}
+        for place in self.inputs.places:
+            tensor = place.own_view(inputs.block)
+            tensor = tensor[rows[0]] if rows and place.name in rows[1] else tensor
+            copied = place.name in self.changed_inputs or (wide and tensor.dtype in float64.WIDER)
+            given[place.name] = (float64.widened(tensor) if wide else tensor.clone()) if copied else tensor
+        selections = float64.Selections()
+        with contextlib.ExitStack() as stack:
+            if self.records_selections:
+                stack.enter_context(selections)
+            if wide:
+                stack.enter_context(float64.everything_in_float64())
+            result = self._forward(self._wide_model if wide else self.model, inputs.skeleton, given)
+        returned: dict[str, torch.Tensor] = {}
+        try:
+            skeleton = tensors.flatten(result, "output", returned, result=True)
+        except TypeError as error:
+            raise InputError(f"the reference's {error}") from None
+        returned = {name: tensor.to(self.device.torch_device) for name, tensor in returned.items()}
+        changed = {f"{name} (changed in place)": given[name] for name in self.changed_inputs}
+        return Outputs(skeleton, returned, changed, selections.found)
+
+    def _forward(self, model: torch.nn.Module, skeleton: Skeleton, given: dict[str, torch.Tensor]) -> Any:
+        return model(*tensors.unflatten(skeleton, list(given.values())))
+
+    def _build(self, seed: int) -> torch.nn.Module:
+        models.reseed(seed)
+        return models.build(self._module.Model, self._arguments, self.device.torch_device, self.declared.training)
+
+    def _draw(self) -> tuple[Skeleton, dict[str, torch.Tensor]]:
+        models.reseed(secrets.randbits(63))
+        with self.blame("get_inputs()"):
+            values = models.on_device(self._module.get_inputs, [], self.device.torch_device)
+        models.reseed(secrets.randbits(63))  # get_inputs() may have set a seed of its own.
+        if not isinstance(values, list | tuple):
+            raise InputError(f"get_inputs() must return a list, not a {type(values).__name__}")
+        found: dict[str, torch.Tensor] = {}
+        names = models.input_names(self.model, len(values))
+        try:
+            skeleton = {"tuple": [tensors.flatten(value, name, found) for name, value in zip(names, values, strict=True)]}
+        except TypeError as error:
+            raise InputError(f"the input {error}") from None
+        if sparse := [name for name, tensor in found.items() if tensor.layout != torch.strided]:
+            raise InputError(f"the input {sparse[0]} is sparse; only dense tensors are supported")
+        return skeleton, {name: tensor.detach() for name, tensor in found.items()}
+
+    def _find_changed_inputs(self) -> tuple[str, ...]:
+        inputs = self.new_inputs()
+        given = {place.name: place.own_view(inputs.block) for place in self.inputs.places}
+        versions = {name: tensor._version for name, tensor in given.items()}
+        before = inputs.block.clone()
+        with self.blame("the reference"):
+            self._forward(self.model, inputs.skeleton, given)
+            self.device.synchronize()
+        # The version shows an in-place operator that happened to change nothing; the bytes show one through `.data`.
+        return tuple(
+            place.name
+            for place in self.inputs.places
+            if given[place.name]._version != versions[place.name]
+            or not tensors.same_bytes(place.storage(before), place.storage(inputs.block))
+        )
+
+
+def _randomise(model: torch.nn.Module) -> None:
+    """Fresh weights hide mistakes: a scale of one and a shift of zero may be left out. Signs are kept."""
+    statistics = [tensor for name, tensor in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
+    for tensor in (*model.parameters(), *statistics):
+        if tensor.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+            continue
+        if tensor.any():
+            tensor.mul_(torch.empty_like(tensor).uniform_(0.75, 1.25))
+        else:
+            tensor.normal_(0, 0.1)
+
+
+def _copy_widened(model: torch.nn.Module, wide: torch.nn.Module) -> None:
+    wide.load_state_dict(model.state_dict())
+    found = models.weights(model)
+    for name, owner, attribute in models.loose_tensors(wide):
+        setattr(owner, attribute, float64.widened(found[name]))

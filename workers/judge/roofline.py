@@ -1,0 +1,97 @@
+"""Counts a problem's work, measures the device's ceilings, and places a kernel between them."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from kernelgrove.verdict import Launch, Profile
+from workers.devices import Device
+from workers.jobs import Roofline
+from workers.models import Declarations, OperatorMode
+
+BOUND_SHARE = 0.5
+"""Below this share of both ceilings, a kernel is bound by neither."""
+MATRIX_OPERATORS = ("mm", "bmm", "conv", "attention", "rnn")
+
+
+class Work(OperatorMode):
+    """Operations by type: a matrix operator's as torch counts them, and one an element for any other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.matrix: collections.Counter[torch.dtype] = collections.Counter()
+        self.other = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        touched = [value for value in tree_leaves((args, result)) if isinstance(value, torch.Tensor)]
+        if any(word in func.__name__ for word in MATRIX_OPERATORS):
+            from torch.utils.flop_counter import flop_registry
+
+            if count := flop_registry.get(func.overloadpacket):
+                self.matrix[touched[0].dtype] += count(*args, **(kwargs or {}), out_val=result)
+                return result
+        if touched and not func.is_view and "copy" not in func.__name__:
+            self.other += max(tensor.numel() for tensor in touched)
+        return result
+
+
+def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations) -> Roofline:
+    types = {torch.float32, *(dtype for dtype in work.matrix if dtype in (torch.float16, torch.bfloat16))}
+    if declared.precision in ("float16", "bfloat16"):
+        types.add(getattr(torch, declared.precision))
+    return Roofline(
+        bytes=declared.bytes or moved_bytes,
+        operations=work.matrix.total() or work.other if declared.operations is None else declared.operations,
+        bytes_per_second=_bandwidth(device),
+        operations_per_second=max(_matrix_rate(device, dtype) for dtype in types),
+        declared=declared.bytes is not None or declared.operations is not None,
+    )
+
+
+def profile(roofline: Roofline, time_ms: float, launches: Sequence[Launch], host_ms: float | None) -> Profile:
+    # The trace sees launches, not what goes on between them. Much that it missed is nobody's known code.
+    if (missed := time_ms - sum(launch.time_ms for launch in launches)) > 0.75 * time_ms:
+        launches = [*launches, Launch(name="untraced", custom=False, time_ms=missed)]
+    byte_rate, operation_rate = 1e3 * roofline.bytes / time_ms, 1e3 * roofline.operations / time_ms
+    bandwidth, compute = byte_rate / roofline.bytes_per_second, operation_rate / roofline.operations_per_second
+    return Profile(
+        launches=tuple(launches),
+        host_ms=host_ms,
+        bytes_per_second=byte_rate,
+        operations_per_second=operation_rate,
+        bandwidth_share=bandwidth,
+        compute_share=compute,
+        bound="latency" if max(bandwidth, compute) < BOUND_SHARE else "memory" if bandwidth > compute else "compute",
+    )
+
+
+def custom_share(launches: Sequence[Launch]) -> float:
+    total = sum(launch.time_ms for launch in launches)
+    return round(sum(launch.time_ms for launch in launches if launch.custom) / total, 4) if total else 0
+
+
+def _bandwidth(device: Device) -> float:
+    size = min((16 if device.queued else 2) * device.cache_bytes, device.free_bytes() // 8)
+    source = torch.rand(size // 4, device=device.torch_device)
+    target = torch.zeros_like(source)
+    return source.nbytes * max(2 / _fastest(device, lambda: target.copy_(source)), 1 / _fastest(device, source.sum))
+
+
+def _matrix_rate(device: Device, dtype: torch.dtype) -> float:
+    # A CPU with no 16-bit instructions is so slow at them that a small product has to do.
+    side = (4096 if dtype == torch.float32 else 8192) if device.queued else (768 if dtype == torch.float32 else 384)
+    matrix = torch.randn(side, side, dtype=dtype, device=device.torch_device)
+    return 2 * side**3 / _fastest(device, lambda: matrix @ matrix)
+
+
+def _fastest(device: Device, work: Callable[[], object]) -> float:
+    marks = [device.mark()]
+    for _ in range(6):
+        work()
+        marks.append(device.mark())
+    device.synchronize()
+    return min(map(device.elapsed_ms, marks, marks[1:])) / 1e3

@@ -1,0 +1,59 @@
+"""The judge's life: it vets the problem, then answers each request on a thread of its own."""
+
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from kernelgrove import InputError, Verdict
+from workers.jobs import Answer, Baselines, Confirm, Job, MeasureBaselines, Request, Screen, Start, Vetted
+from workers.judge import memory
+from workers.judge.bench import MAX_RUNNERS, Bench
+from workers.judge.judge import Judge
+from workers.judge.vetting import Poisoned
+from workers.wire import Wire
+
+
+def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire, lock: int) -> None:
+    wire = Wire(socket.socket(fileno=start.descriptor))
+    sending = threading.Lock()
+    judge: Judge | None = None
+
+    def run(job: Job) -> Vetted | Baselines | Verdict:
+        nonlocal judge
+        judge = judge or Judge(Bench(start, device, layers, fork_server, lock))
+        match job:
+            case Screen():
+                return judge.screen(job)
+            case Confirm():
+                return judge.confirm(job)
+            case MeasureBaselines():
+                return judge.trusted.measure(job.names)
+        return judge.bench.vetted()
+
+    def respond(request: Request) -> None:
+        answer = _answer(request.id, lambda: run(request.job))
+        with sending:
+            wire.send(answer)
+
+    threads = ThreadPoolExecutor(4 * MAX_RUNNERS)
+    while True:
+        try:
+            threads.submit(respond, Request.model_validate_json(wire.line()))
+        except EOFError:
+            return
+
+
+def _answer(number: int, run: Callable[[], Vetted | Baselines | Verdict]) -> Answer:
+    try:
+        return Answer(id=number, result=run())
+    except InputError as error:
+        return Answer(id=number, refusal=" ".join(str(error).split()))
+    except Poisoned as poisoned:
+        return Answer(id=number, poisoned_by=str(poisoned), failure="the reference broke the CUDA context")
+    except Exception as error:
+        if memory.is_out_of_memory(error):
+            return Answer(id=number, refusal="too large for the device's memory: the judge ran out of it; use --set or fewer --runners")
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Answer(id=number, failure=f"the judge failed in {place.name}, line {place.lineno}: {error!r}"[:2000])

@@ -1,0 +1,74 @@
+"""Turns a kernel's source, or a baseline's name, into something to call."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelgrove import Kernel
+from workers import models
+from workers.runner.messages import Fault, Task
+
+COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
+"""CUDA graphs would only add copies: host overhead is not part of any time here."""
+_numbers = itertools.count()
+
+
+def next_kernel_file() -> Path:
+    """Each variant gets a folder of its own, so that nothing cached by file name is mistaken for it."""
+    folder = Path(os.environ["HOME"], f"variant{next(_numbers)}")
+    folder.mkdir()
+    return folder / "kernel.py"
+
+
+def is_interpreted(source: str, device: torch.device) -> bool:
+    return device.type == "cpu" and Kernel(source=source).language == "triton"
+
+
+def load_kernel(source: str, arguments: list[Any], task: Task, weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
+    if is_interpreted(source, torch.device(task.device)):
+        os.environ["TRITON_INTERPRET"] = "1"
+    try:
+        module = models.run_file(next_kernel_file(), source)
+    except Exception as error:
+        raise Fault("compile_error", models.explain(error, "kernel.py", lines=40)) from None
+    if not hasattr(module, "ModelNew"):
+        raise Fault("invalid", "the file defines no `ModelNew`")
+    return with_weights(module.ModelNew, arguments, task, weights)
+
+
+def with_weights(
+    model_class: Any, arguments: list[Any], task: Task, weights: Mapping[str, torch.Tensor]
+) -> torch.nn.Module:
+    """Weights are matched by name, never by seed or by the order of construction."""
+    model = models.build(model_class, arguments, torch.device(task.device), task.training)
+    for name, owner, attribute in models.loose_tensors(model):
+        if name in task.loose_weights and getattr(owner, attribute).shape == weights[name].shape:
+            setattr(owner, attribute, weights[name].to(getattr(owner, attribute).dtype, copy=True))
+    state = {name: tensor.clone() for name, tensor in weights.items() if name not in task.loose_weights}
+    try:
+        result = model.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        raise Fault("invalid", f"ModelNew cannot take Model's weights: {' '.join(str(error).split())}") from None
+    # Keys of its own are the kernel's business, such as a buffer for repacked weights.
+    if result is not None and (absent := result.unexpected_keys):
+        extra = f"; it has {', '.join(result.missing_keys[:12])} instead" if result.missing_keys else ""
+        raise Fault("invalid", f"ModelNew lacks Model's parameters or buffers {', '.join(absent[:12])}{extra}")
+    return model
+
+
+def as_baseline(model: torch.nn.Module, name: str, task: Task) -> Callable[..., Any]:
+    forward: Callable[..., Any] = model
+    if name in COMPILE_MODES:
+        forward = torch.compile(model, mode=COMPILE_MODES[name], dynamic=False)
+    if task.precision in (None, "tf32"):
+        return forward
+
+    def in_allowed_precision(*arguments: Any) -> Any:
+        with models.allowed_precision(task.precision, torch.device(task.device)):
+            return forward(*arguments)
+
+    return in_allowed_precision

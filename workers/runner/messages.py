@@ -1,0 +1,119 @@
+"""What the judge and a runner say to each other."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from kernelgrove.record import Record
+from kernelgrove.verdict import Baseline, Cell, Launch
+from workers.tensors import Layout, Skeleton
+
+Milliseconds = Annotated[float, Field(ge=0)]
+Role = Literal["kernel", "baseline", "toolchain", "inspector"]
+"""Decides what a runner's sandbox lets it touch."""
+
+
+class Spawn(Record):
+    """To the fork server, with the runner's socket and its leash."""
+
+    role: Role
+    memory_bytes: int
+
+
+class Task(Record):
+    """All that a runner knows of the problem, beyond its file."""
+
+    device: str
+    layout: Layout
+    result: Skeleton
+    seed: int
+    training: bool
+    precision: str | None
+    loose_weights: tuple[str, ...]
+    changing_weights: tuple[str, ...]
+    """Those that the reference itself changes."""
+    tight_memory: bool
+
+
+class Attach(Record):
+    """With the descriptors of the arena and the gate."""
+
+    kind: Literal["attach"] = "attach"
+    task: Task
+
+
+class Load(Record):
+    kind: Literal["load"] = "load"
+    what: Baseline | Literal["kernel", "idle"]
+    """`idle` only clears its outputs: it measures what a round costs on the judge's clock."""
+    source: str = ""
+
+
+class Call(Record):
+    kind: Literal["call"] = "call"
+    arguments: tuple[Skeleton, ...]
+    """One for each slot of the arena to use."""
+    ticket: int | None = None
+    """If given, queue the calls behind the gate."""
+    guarded: bool = False
+
+
+class Trace(Record):
+    kind: Literal["trace"] = "trace"
+    arguments: Skeleton
+
+
+class CheckWeights(Record):
+    kind: Literal["weights"] = "weights"
+
+
+class ExtractSeed(Record):
+    kind: Literal["seed"] = "seed"
+    arguments: Skeleton
+
+
+class Precompile(Record):
+    kind: Literal["precompile"] = "precompile"
+    header: str
+
+
+class Inspect(Record):
+    kind: Literal["inspect"] = "inspect"
+    task: Task
+    source: str
+
+
+Order = Annotated[
+    Attach | Load | Call | Trace | CheckWeights | ExtractSeed | Precompile | Inspect, Field(discriminator="kind")
+]
+
+
+class Timing(Record):
+    time_ms: Milliseconds
+    host_ms: Milliseconds
+    late_ms: Milliseconds
+    """How long other streams went on after the call's own had finished."""
+    orders: tuple[tuple[int, ...], ...]
+    """The order of each output's dimensions in the arena."""
+
+
+class Reply(Record):
+    queued: bool = False
+    """Only the first half of an answer: the calls wait behind the gate."""
+    status: Literal["wrong", "compile_error", "crashed", "invalid"] | None = None
+    reason: str = Field("", max_length=20_000)
+    interpreted: bool = False
+    timings: tuple[Timing, ...] = ()
+    launches: tuple[Launch, ...] = ()
+    cell: Cell | None = None
+    seed: str | None = None
+    counters: dict[str, dict[str, float]] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Fault(Exception):
+    """Ends a kernel's evaluation early. It becomes a verdict, and never leaves the judge."""
+
+    def __init__(self, status: Literal["wrong", "compile_error", "crashed", "timeout", "invalid"], reason: str) -> None:
+        super().__init__(reason)
+        self.status, self.reason = status, reason

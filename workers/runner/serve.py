@@ -1,0 +1,92 @@
+"""A runner's life: it obeys the judge's orders until its socket closes."""
+
+import contextlib
+import ctypes
+import faulthandler
+from pathlib import Path
+
+import torch
+from pydantic import TypeAdapter
+
+from kernelgrove.runtime import host
+from workers import models, sandbox
+from workers.jobs import PROBLEM_FILE
+from workers.runner import inductor, inspection
+from workers.runner.calls import Caller
+from workers.runner.messages import (
+    Attach,
+    Call,
+    CheckWeights,
+    ExtractSeed,
+    Fault,
+    Inspect,
+    Load,
+    Order,
+    Precompile,
+    Reply,
+    Trace,
+)
+from workers.wire import Wire
+
+ORDERS: TypeAdapter[Order] = TypeAdapter(Order)
+COMPILER_ERRORS = {"CompileError", "CompilationError", "OutOfResources", "PTXASError", "BackendCompilerFailed"}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def serve(wire: Wire, shipped: Path) -> None:
+    torch.set_grad_enabled(False)
+    faulthandler.enable(all_threads=False)
+    _keep_freed_memory()
+    caller: Caller | None = None
+    while True:
+        try:
+            order = ORDERS.validate_json(wire.line())
+        except EOFError:
+            return
+        try:
+            if isinstance(order, Attach):
+                caller = Caller(order.task, shipped, wire.take_descriptors())
+                sandbox.limit_file_size()
+            reply = _obey(order, caller, wire, shipped)
+        except Fault as fault:
+            reply = Reply.model_validate({"status": fault.status, "reason": fault.reason[:20_000]})
+        except (Exception, SystemExit) as error:
+            reply = _failure(error)
+        wire.send(reply)
+        if caller and caller.task.tight_memory and not reply.status:
+            caller.device.trim()
+
+
+def _obey(order: Order, caller: Caller | None, wire: Wire, shipped: Path) -> Reply:
+    match order, caller:
+        case Precompile(), _:
+            host.precompile(order.header)
+        case Inspect(), _:
+            return inspection.inspect(order, shipped)
+        case Load(), Caller():
+            return caller.load(order)
+        case Call(), Caller():
+            return caller.call(order, announce=lambda: wire.send(Reply(queued=True)))
+        case Trace(), Caller():
+            return caller.trace(order.arguments)
+        case CheckWeights(), Caller():
+            return caller.check_weights()
+        case ExtractSeed(), Caller():
+            problem = (shipped / PROBLEM_FILE).read_text(encoding="utf-8")
+            return inductor.extract(problem, caller.model, caller.forward, caller.inputs(order.arguments))
+    return Reply()
+
+
+def _failure(error: BaseException) -> Reply:
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    from_compiler = kinds & COMPILER_ERRORS or "PassManager::run failed" in str(error)
+    reason = models.explain(error, "kernel.py", lines=40).encode(errors="replace").decode()
+    return Reply(status="compile_error" if from_compiler else "crashed", reason=reason[:20_000])
+
+
+def _keep_freed_memory() -> None:
+    """As a GPU's caching allocator does. Otherwise page faults on each new output swamp a CPU kernel's time."""
+    with contextlib.suppress(AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

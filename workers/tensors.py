@@ -1,0 +1,172 @@
+"""How nested values and their tensors are laid out in an arena. The judge and the runner share this."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import dlpack
+
+from kernelgrove.record import Record
+
+GUARD_BYTES = 4096
+POISON = 0xFF
+"""As a float of any width this is NaN, so a read of it spoils the result."""
+Skeleton = Any
+"""A nested value as JSON, with each tensor replaced by its number."""
+
+
+class Place(Record):
+    """Where one tensor lies in a block of bytes."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype)
+        return dtype
+
+    @property
+    def size(self) -> int:
+        return span(self.shape, self.strides) * self.torch_dtype.itemsize
+
+    def storage(self, block: torch.Tensor) -> torch.Tensor:
+        return block[self.offset : self.offset + self.size].view(self.torch_dtype)
+
+    def view(self, block: torch.Tensor) -> torch.Tensor:
+        return self.storage(block).as_strided(self.shape, self.strides)
+
+    def own_view(self, block: torch.Tensor) -> torch.Tensor:
+        return own_tensor(block[self.offset : self.offset + self.size], self.torch_dtype, self.shape, self.strides)
+
+    def describe(self) -> str:
+        strided = f", strides {list(self.strides)}" if self.strides != _dense_strides(self.shape) else ""
+        return f"{self.name}: {self.dtype} {list(self.shape)}{strided}"
+
+
+class Block(Record):
+    """Tensors in one run of bytes, with a guard band before and after each."""
+
+    places: tuple[Place, ...]
+    size: int
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, torch.Tensor], keep_strides: bool) -> "Block":
+        places, offset = [], GUARD_BYTES
+        for name, tensor in tensors.items():
+            shape = tuple(tensor.shape)
+            strides = tensor.stride() if keep_strides and not tensor.is_contiguous() else _dense_strides(shape)
+            places.append(Place(name=name, dtype=dtype_name(tensor.dtype), shape=shape, strides=strides, offset=offset))
+            offset += -(-places[-1].size // GUARD_BYTES) * GUARD_BYTES + GUARD_BYTES
+        return cls(places=tuple(places), size=offset)
+
+    def pack(self, tensors: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
+        block = torch.full((self.size,), POISON, dtype=torch.uint8, device=device)
+        for place, tensor in zip(self.places, tensors, strict=True):
+            if tensor.stride() == place.strides:
+                # As raw storage, since a broadcast view cannot be written element by element.
+                storage = place.storage(block)
+                storage.copy_(tensor.as_strided(storage.shape, (1,)))
+            else:
+                place.view(block).copy_(tensor)
+        return block
+
+    def views(self, block: torch.Tensor) -> list[torch.Tensor]:
+        return [place.own_view(block) for place in self.places]
+
+
+class Layout(Record):
+    """An arena: the weights, then inputs and outputs for each of `slots` calls."""
+
+    weights: Block
+    inputs: Block
+    outputs: Block
+    slots: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.weights.size + self.slots * (self.inputs.size + self.outputs.size)
+
+    def slot(self, arena: torch.Tensor, number: int) -> tuple[torch.Tensor, torch.Tensor]:
+        start = self.weights.size + number * (self.inputs.size + self.outputs.size)
+        middle = start + self.inputs.size
+        return arena[start:middle], arena[middle : middle + self.outputs.size]
+
+
+def flatten(value: Any, name: str, found: dict[str, torch.Tensor], result: bool = False) -> Skeleton:
+    """Adds the value's tensors to `found`. In a `result`, all sequences are alike and numbers are tensors."""
+    if result and isinstance(value, bool | int | float):
+        value = torch.tensor(value, dtype=torch.float32 if isinstance(value, float) else None)
+    if isinstance(value, torch.Tensor):
+        found[name] = value
+        return {"tensor": len(found) - 1}
+    if isinstance(value, list | tuple):
+        kind = "list" if isinstance(value, list) and not result else "tuple"
+        return {kind: [flatten(item, f"{name}[{index}]", found, result) for index, item in enumerate(value)]}
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        keys = sorted(value, key=str) if result else list(value)
+        return {"dict": [[key, flatten(value[key], f"{name}[{key!r}]", found, result)] for key in keys]}
+    if isinstance(value, torch.dtype):
+        return {"dtype": dtype_name(value)}
+    if isinstance(value, float):
+        return {"float": repr(float(value))}  # JSON has no infinity.
+    if value is None or isinstance(value, bool | int | str):
+        return {"value": value}
+    raise TypeError(f"{name} is a {type(value).__name__}, not a tensor, number, string, list, tuple or dictionary")
+
+
+def unflatten(skeleton: Skeleton, tensors: Sequence[Any]) -> Any:
+    match skeleton:
+        case {"tensor": number}:
+            return tensors[number]
+        case {"list": items}:
+            return [unflatten(item, tensors) for item in items]
+        case {"tuple": items}:
+            return tuple(unflatten(item, tensors) for item in items)
+        case {"dict": pairs}:
+            return {key: unflatten(item, tensors) for key, item in pairs}
+        case {"dtype": name}:
+            return getattr(torch, name)
+        case {"float": text}:
+            return float(text)
+    return skeleton["value"]
+
+
+def own_tensor(data: torch.Tensor, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+    """A tensor over these bytes whose storage starts where it does, as a new tensor's would."""
+    if not data.numel():
+        return torch.empty_strided(shape, strides, dtype=dtype, device=data.device)
+    return dlpack.from_dlpack(dlpack.to_dlpack(data)).view(dtype).as_strided(shape, strides)
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """Its dimensions from outermost to innermost. Copying in this order is fast whatever the layout."""
+    dimensions = list(range(tensor.dim()))
+    return dimensions if tensor.is_contiguous() else sorted(dimensions, key=lambda d: -tensor.stride(d))
+
+
+def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and torch.equal(_raw(first), _raw(second))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from a tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _raw(tensor: torch.Tensor) -> torch.Tensor:
+    flat = tensor.detach().contiguous().view(-1)
+    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+    return raw.view(torch.int64) if raw.numel() % 8 == 0 and raw.storage_offset() % 8 == 0 else raw
+
+
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[index + 1 :]) for index in range(len(shape)))
