@@ -113,7 +113,9 @@ class LocalExecutor:
         try:
             return await self._run(job, Verdict)
         except JudgeError as error:
-            return Verdict(status="error", reason=str(error), hardware=self._vetted.hardware.name if self._vetted else "")
+            return Verdict(
+                status="error", reason=str(error), hardware=self._vetted.hardware.name if self._vetted else ""
+            )
 
     async def _run(self, job: Job, kind: type[Result]) -> Result:
         """A failure of ours is tried once more, on a new judge."""
@@ -140,7 +142,9 @@ class LocalExecutor:
                 try:
                     answer = await asyncio.wait_for(self._judge.ask(Vet()), VETTING_SECONDS)
                 except TimeoutError:
-                    raise InputError(f"{self.problem.name}: vetting took over {VETTING_SECONDS} s; use smaller sizes") from None
+                    raise InputError(
+                        f"{self.problem.name}: vetting took over {VETTING_SECONDS} s; use smaller sizes"
+                    ) from None
                 if answer.poisoned_by and answer.poisoned_by not in self._skipped_variants:
                     self._skipped_variants += (answer.poisoned_by,)
                     continue
@@ -169,7 +173,7 @@ class LocalExecutor:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 cwd=scratch,
-                env=_environment(),
+                env=judge_environment(),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for us: the judge still has to confirm the best kernel.
             )
@@ -192,7 +196,7 @@ def _ship(problem: Problem, folder: Path) -> None:
         path.write_bytes(content)
 
 
-def _environment() -> dict[str, str]:
+def judge_environment() -> dict[str, str]:
     environment = clean_environment(os.environ)
     paths = [os.path.abspath(entry) for entry in environment.pop("PYTHONPATH", "").split(os.pathsep) if entry]
     return {

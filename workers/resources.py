@@ -27,5 +27,7 @@ def free_memory() -> int:
     free = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):
         used = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())
-        free = min(free, int((CGROUP / "memory.max").read_text()) - int(used.get("anon", 0)) - int(used.get("shmem", 0)))
+        free = min(
+            free, int((CGROUP / "memory.max").read_text()) - int(used.get("anon", 0)) - int(used.get("shmem", 0))
+        )
     return free

@@ -53,7 +53,9 @@ def cpp(source: str, defines: Mapping[str, object] | None = None, flags: Sequenc
 
 
 def compiler() -> str | None:
-    return next((found for name in (os.environ.get("CXX"), "g++", "c++") if name and (found := shutil.which(name))), None)
+    return next(
+        (found for name in (os.environ.get("CXX"), "g++", "c++") if name and (found := shutil.which(name))), None
+    )
 
 
 def slow_header(source: str) -> str | None:

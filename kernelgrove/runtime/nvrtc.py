@@ -81,10 +81,14 @@ class Module:
         if name.startswith("__"):
             raise AttributeError(name)
         signature = Signature(self._source, name, "cuda")
-        entries = re.findall(rf"\.entry ({name}|_Z{len(name)}{name}\w*)\((.*?)^\}}", self._ptx, re.DOTALL | re.MULTILINE)
+        entries = re.findall(
+            rf"\.entry ({name}|_Z{len(name)}{name}\w*)\((.*?)^\}}", self._ptx, re.DOTALL | re.MULTILINE
+        )
         if len(entries) != 1:
             raise AttributeError(f"`{name}` must be one __global__ function, not a template and not overloaded")
-        function = Function(signature, checked(driver.cuModuleGetFunction(self._module, entries[0][0].encode())), entries[0][1])
+        function = Function(
+            signature, checked(driver.cuModuleGetFunction(self._module, entries[0][0].encode())), entries[0][1]
+        )
         setattr(self, name, function)
         return function
 

@@ -29,7 +29,9 @@ class Cpu:
     def describe(self) -> Hardware:
         info = _cpu_info()
         model = info.get("model name") or platform.processor() or platform.machine()
-        features = [flag for flag in info.get("flags", info.get("Features", "")).split() if flag.startswith(VECTOR_FEATURES)]
+        features = [
+            flag for flag in info.get("flags", info.get("Features", "")).split() if flag.startswith(VECTOR_FEATURES)
+        ]
         threads = torch.get_num_threads()
         versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
         if compiler := host.compiler():
@@ -96,5 +98,7 @@ def _cache_sizes() -> dict[str, int]:
     for cache in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         with contextlib.suppress(OSError, ValueError):
             if (cache / "type").read_text().strip() != "Instruction":
-                sizes[f"L{(cache / 'level').read_text().strip()}"] = int((cache / "size").read_text().strip("K\n")) << 10
+                sizes[f"L{(cache / 'level').read_text().strip()}"] = (
+                    int((cache / "size").read_text().strip("K\n")) << 10
+                )
     return sizes

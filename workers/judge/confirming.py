@@ -16,7 +16,7 @@ from workers.judge.contender import Contender
 from workers.judge.runners import Allowance
 from workers.judge.timing import Sample
 from workers.runner import inspection
-from workers.runner.messages import Fault, Inspect, Load
+from workers.runner.messages import Fault, Inspect
 
 ROUNDS = ((150, 0), (30, 3), (5, 20))
 """Stop at this many rounds once this many seconds have passed."""
@@ -97,7 +97,9 @@ def _rounds(bench: Bench, everyone: Mapping[str, Contender]) -> tuple[Samples, S
 
 def inspect(bench: Bench, source: str, verdict: Verdict) -> Verdict:
     """Add what NVIDIA's tools say of a confirmed kernel, where they are installed. Raises a Fault for a bad access."""
-    if not (bench.device.queued and verdict.profile and verdict.custom_share and any(map(shutil.which, inspection.TOOLS))):
+    if not (
+        bench.device.queued and verdict.profile and verdict.custom_share and any(map(shutil.which, inspection.TOOLS))
+    ):
         return verdict
     if "namespaces" not in bench.layers:
         note = "compute-sanitizer and Nsight Compute were not run: they need sockets, and so the sandbox's namespaces"
@@ -108,6 +110,8 @@ def inspect(bench: Bench, source: str, verdict: Verdict) -> Verdict:
         except Fault as fault:
             if fault.reason.startswith("compute-sanitizer:"):
                 raise
-            return verdict.model_copy(update={"notes": (*verdict.notes, f"the inspection failed: {fault.reason[:300]}")})
+            return verdict.model_copy(
+                update={"notes": (*verdict.notes, f"the inspection failed: {fault.reason[:300]}")}
+            )
     profile = verdict.profile.model_copy(update={"counters": reply.counters})
     return verdict.model_copy(update={"profile": profile, "notes": (*verdict.notes, *reply.notes)})

@@ -13,7 +13,9 @@ from workers.judge.tolerance import Comparison
 from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Reply, Trace
 
 LATE_MS = 0.01
-UNJOINED = "work on another stream was still running when forward's own had finished: make the current stream wait for it"
+UNJOINED = (
+    "work on another stream was still running when forward's own had finished: make the current stream wait for it"
+)
 
 
 class Contender:

@@ -93,10 +93,18 @@ class Dealer:
         rule, precision = reference.rule, reference.declared.precision
         expected = []
         for name, output in outputs.all.items():
-            pairs = zip(selections, outputs.selections, strict=False) if output.dtype in (torch.int32, torch.int64) else ()
-            ties = (tolerance.calibrate_ties(name, truths[name].view(output.shape), *pair, rule, precision) for pair in pairs)
+            pairs = (
+                zip(selections, outputs.selections, strict=False) if output.dtype in (torch.int32, torch.int64) else ()
+            )
+            ties = (
+                tolerance.calibrate_ties(name, truths[name].view(output.shape), *pair, rule, precision)
+                for pair in pairs
+            )
             prior = priors.get(name, OwnError())
-            expected.append(next(filter(None, ties), None) or tolerance.calibrate(name, output, truths[name], rule, precision, prior))
+            expected.append(
+                next(filter(None, ties), None)
+                or tolerance.calibrate(name, output, truths[name], rule, precision, prior)
+            )
         return Draw(next(self._serials), variant, inputs, tuple(expected))
 
     def _truth(self, inputs: Inputs, outputs: Outputs) -> tuple[dict[str, torch.Tensor], Sequence[float64.Selection]]:

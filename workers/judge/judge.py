@@ -49,7 +49,9 @@ class Judge:
         contender = self._take(kernel.family) or Contender(self.bench)
         sound = False
         try:
-            examined = screening.examine(contender, job.source, job.timeout, self.trusted.overhead_ms, job.elite_ms, False)
+            examined = screening.examine(
+                contender, job.source, job.timeout, self.trusted.overhead_ms, job.elite_ms, False
+            )
             sound = True
             return screening.correct(self.bench, contender, examined)
         except Fault as fault:
@@ -72,7 +74,9 @@ class Judge:
             for index, (parked_family, _) in enumerate(self._parked):
                 if parked_family == family:
                     return self._parked.pop(index)[1]
-            evicted = self._parked.pop(0)[1] if self._busy + len(self._parked) > self.bench.slots and self._parked else None
+            evicted = (
+                self._parked.pop(0)[1] if self._busy + len(self._parked) > self.bench.slots and self._parked else None
+            )
         if evicted:
             evicted.close()
         return None

@@ -139,7 +139,9 @@ class Reference:
         found: dict[str, torch.Tensor] = {}
         names = models.input_names(self.model, len(values))
         try:
-            skeleton = {"tuple": [tensors.flatten(value, name, found) for name, value in zip(names, values, strict=True)]}
+            skeleton = {
+                "tuple": [tensors.flatten(value, name, found) for name, value in zip(names, values, strict=True)]
+            }
         except TypeError as error:
             raise InputError(f"the input {error}") from None
         if sparse := [name for name, tensor in found.items() if tensor.layout != torch.strided]:

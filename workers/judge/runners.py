@@ -61,7 +61,9 @@ class Runner:
         began = allowance.spent
         while (reply := self.poll(POLL_SECONDS, allowance)) is None or reply.queued:
             if allowance.spent > allowance.seconds:
-                raise Fault("timeout", f"the kernel did not finish within {allowance.seconds:g} s: it hangs, or is far too slow")
+                raise Fault(
+                    "timeout", f"the kernel did not finish within {allowance.seconds:g} s: it hangs, or is far too slow"
+                )
             if limit is not None and allowance.spent - began > limit:
                 raise Fault("timeout", f"one call did not return within {limit:.0f} s, though the first did: it hangs")
         return reply

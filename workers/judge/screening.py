@@ -34,7 +34,12 @@ class Examined:
 
 
 def examine(
-    contender: Contender, source: str, timeout: float, overhead: Callable[[], float], elite_ms: Mapping[str, float], fresh: bool
+    contender: Contender,
+    source: str,
+    timeout: float,
+    overhead: Callable[[], float],
+    elite_ms: Mapping[str, float],
+    fresh: bool,
 ) -> Examined:
     """Raises a Fault for a kernel that fails. `fresh` takes new seeds, not the pool's."""
     bench = contender.bench
@@ -92,7 +97,9 @@ def finish(contender: Contender, samples: Sequence[Sample]) -> None:
 def correct(bench: Bench, contender: Contender, examined: Examined) -> Verdict:
     shared = {"status": "correct", "tolerance": contender.errors, "device_seconds": examined.seconds}
     if contender.interpreted:
-        return bench.verdict(**shared, notes=["checked in Triton's interpreter, which gives no time; timing needs a GPU"])
+        return bench.verdict(
+            **shared, notes=["checked in Triton's interpreter, which gives no time; timing needs a GPU"]
+        )
     claimed = timing.median_ms(examined.samples)
     time_ms = examined.judges_ms or claimed
     host_ms = statistics.median(sample.host_ms for sample in examined.samples) if bench.device.queued else None
@@ -106,5 +113,11 @@ def correct(bench: Bench, contender: Contender, examined: Examined) -> Verdict:
         origin = "declared" if bench.roofline.declared else "estimated"
         notes.append(f"far below the {origin} floor: it skips work that the floor counts, as masks and shortcuts allow")
     return bench.verdict(
-        **shared, time_ms=time_ms, custom_share=share, calls=len(examined.samples), cell=examined.cell, profile=profile, notes=notes
+        **shared,
+        time_ms=time_ms,
+        custom_share=share,
+        calls=len(examined.samples),
+        cell=examined.cell,
+        profile=profile,
+        notes=notes,
     )

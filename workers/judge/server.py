@@ -54,6 +54,9 @@ def _answer(number: int, run: Callable[[], Vetted | Baselines | Verdict]) -> Ans
         return Answer(id=number, poisoned_by=str(poisoned), failure="the reference broke the CUDA context")
     except Exception as error:
         if memory.is_out_of_memory(error):
-            return Answer(id=number, refusal="too large for the device's memory: the judge ran out of it; use --set or fewer --runners")
+            return Answer(
+                id=number,
+                refusal="too large for the device's memory: the judge ran out of it; use --set or fewer --runners",
+            )
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Answer(id=number, failure=f"the judge failed in {place.name}, line {place.lineno}: {error!r}"[:2000])

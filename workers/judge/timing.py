@@ -59,4 +59,6 @@ def interval(ratio: float, paired: Sequence[float], control: Sequence[float]) ->
     ordered = sorted(paired)
     rank = max(int((len(ordered) - Z_99 * math.sqrt(len(ordered))) / 2), 0)
     bias = max(abs(statistics.median(control)) if control else 0, RESOLUTION)
-    return min(ratio, math.exp(ordered[rank])) * math.exp(-bias), max(ratio, math.exp(ordered[-1 - rank])) * math.exp(bias)
+    return min(ratio, math.exp(ordered[rank])) * math.exp(-bias), max(ratio, math.exp(ordered[-1 - rank])) * math.exp(
+        bias
+    )

@@ -87,7 +87,9 @@ def calibrate(
         found = errors.measure(value, truth, Yardstick(scale))
     own = OwnError(scale, found.largest, found.rms)
     if rule.fixed and value.is_floating_point():
-        return Expected(name, shape, truth, Yardstick(scale, rule.rtol or 0), rule.atol or 0, math.inf, own, peak, not_finite)
+        return Expected(
+            name, shape, truth, Yardstick(scale, rule.rtol or 0), rule.atol or 0, math.inf, own, peak, not_finite
+        )
 
     floor = floor_of(value.dtype, precision)
     pooled = own.merged(prior)
@@ -97,10 +99,20 @@ def calibrate(
         # GPUs may flush subnormal results to zero; float16's are ordinary numbers to their float32 arithmetic.
         least = limits.tiny * limits.eps if limits.tiny > 1e-30 else limits.tiny
         negligible = max(limits.tiny, NEGLIGIBLE * scale)
-        yardstick = Yardstick(scale, floor, rule.factor * _median_relative(value, truth, negligible) + floor, negligible)
+        yardstick = Yardstick(
+            scale, floor, rule.factor * _median_relative(value, truth, negligible) + floor, negligible
+        )
     base = floor * pooled.scale + least
     return Expected(
-        name, shape, truth, yardstick, rule.factor * pooled.largest + base, rule.factor * pooled.rms + base, own, peak, not_finite
+        name,
+        shape,
+        truth,
+        yardstick,
+        rule.factor * pooled.largest + base,
+        rule.factor * pooled.rms + base,
+        own,
+        peak,
+        not_finite,
     )
 
 

@@ -57,7 +57,9 @@ def vet(reference: Reference, skipped_variants: Sequence[str]) -> Findings:
     del draw
     for variant in _candidates(reference):
         if variant.label not in skipped_variants and (usable := _usable(dealer, variant, not_finite)):
-            pool.variants[variant] = usable if (len(pool.variants) + 1) * size < POOL_SHARE * reference.free_bytes else None
+            pool.variants[variant] = (
+                usable if (len(pool.variants) + 1) * size < POOL_SHARE * reference.free_bytes else None
+            )
             del usable
 
     warnings = []
@@ -100,7 +102,11 @@ def _require_telling_outputs(reference: Reference, draw: Draw) -> None:
     if all(expected.not_finite == expected.truth.numel() for expected in draw.expected):
         raise InputError("the reference's output is nothing but NaN or infinity, or is empty")
     zeros = (
-        torch.zeros(expected.shape, dtype=torch.int64 if expected.selection else expected.truth.dtype, device=expected.truth.device)
+        torch.zeros(
+            expected.shape,
+            dtype=torch.int64 if expected.selection else expected.truth.dtype,
+            device=expected.truth.device,
+        )
         for expected in draw.expected
     )
     only_zeros = passes(zeros)
@@ -108,7 +114,9 @@ def _require_telling_outputs(reference: Reference, draw: Draw) -> None:
         what = "is zero" if only_zeros else "is the same"
         raise InputError(f"the output {what} for every input, to within rounding error: any constant kernel would pass")
     if only_zeros and any(expected.peak for expected in draw.expected):
-        raise InputError("the tolerance is as large as the output itself, so zeros would pass: the reference is too imprecise")
+        raise InputError(
+            "the tolerance is as large as the output itself, so zeros would pass: the reference is too imprecise"
+        )
 
 
 def _candidates(reference: Reference) -> Iterator[InputVariant]:
@@ -118,7 +126,11 @@ def _candidates(reference: Reference) -> Iterator[InputVariant]:
         raise InputError(f"KERNELGROVE names the input {unknown[0]!r}; the inputs are: {', '.join(sorted(known))}")
     for place in places:
         if place.size and place.torch_dtype.is_floating_point and place.torch_dtype.itemsize > 1:
-            for factor, fixed in ((-1, declared.fixed_sign), (64, declared.fixed_scale), (1 / 64, declared.fixed_scale)):
+            for factor, fixed in (
+                (-1, declared.fixed_sign),
+                (64, declared.fixed_scale),
+                (1 / 64, declared.fixed_scale),
+            ):
                 if not {place.name, place.name.partition("[")[0]} & set(fixed):
                     yield InputVariant(place.name, factor)
 

@@ -87,10 +87,13 @@ def cell(source: str, assembly: str) -> Cell:
             max(frames, default=0) >= TILE_BYTES,
             re.search(r"prefetch|prfm", mnemonics),
         ),
-        algorithm=level(True, _innermost_loops(code) == 1, re.search(r"tdp|vdpbf16|vpdp|mmla|bfdot|[su]dot", mnemonics)),
+        algorithm=level(
+            True, _innermost_loops(code) == 1, re.search(r"tdp|vdpbf16|vpdp|mmla|bfdot|[su]dot", mnemonics)
+        ),
         parallelism=level(
             calls,
-            re.search(r"barrier|atomic|critical", calls) or re.search(r"#\s*pragma\s+omp\b(?!\s+simd).*\breduction\b", code),
+            re.search(r"barrier|atomic|critical", calls)
+            or re.search(r"#\s*pragma\s+omp\b(?!\s+simd).*\breduction\b", code),
             re.search(r"dynamic|guided|task|sections|dispatch", calls),
         ),
     )

@@ -99,7 +99,9 @@ class Caller:
         now = self._watched_weights()
         for name, settled in (self._settled or {}).items():
             if name not in now or not tensors.same_bytes(now[name], settled):
-                raise Fault("invalid", f"the kernel changes the weight {name} from call to call; the reference does not")
+                raise Fault(
+                    "invalid", f"the kernel changes the weight {name} from call to call; the reference does not"
+                )
         return Reply()
 
     def _watched_weights(self) -> dict[str, torch.Tensor]:
@@ -116,7 +118,9 @@ class Caller:
             raise Fault("wrong", str(error)) from None
         if skeleton != self.task.result:
             expected = ", ".join(place.name for place in places)
-            raise Fault("wrong", f"forward returned {', '.join(found) or 'no tensor'}; the reference returns {expected}")
+            raise Fault(
+                "wrong", f"forward returned {', '.join(found) or 'no tensor'}; the reference returns {expected}"
+            )
         orders = []
         for place, tensor in zip(places, found.values(), strict=True):
             self._check_kind(place, tensor)

@@ -155,13 +155,17 @@ class _Launches(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.With) and "_DeviceGuard" in ast.unparse(node.items[0]):
             return [kept for kept in map(self.visit, node.body) if kept is not None]
-        noise = r"torch\.cuda\.set_device|\w+ = get_raw_stream|assert_alignment|assert_size_stride\(buf|\w+ = copy_if_mis"
+        noise = (
+            r"torch\.cuda\.set_device|\w+ = get_raw_stream|assert_alignment|assert_size_stride\(buf|\w+ = copy_if_mis"
+        )
         if isinstance(node, ast.Expr | ast.Assign) and re.match(noise, ast.unparse(node)):
             return None
         node = self.generic_visit(node)
         match node:
             case ast.Call(ast.Attribute(ast.Name(name), "run"), arguments) if name in self.seed.numbers:
-                return ast.parse(self._launch(name, [ast.unparse(argument) for argument in arguments]), mode="eval").body
+                return ast.parse(
+                    self._launch(name, [ast.unparse(argument) for argument in arguments]), mode="eval"
+                ).body
             case ast.Call(ast.Name(name)) if name in self.seed.numbers:
                 node.func = ast.Name(f"kernel_{self.seed.numbers[name]}")
             case ast.Call(ast.Name("empty_strided_cuda" | "empty_strided_cpu" as name), [shape, strides, dtype]):
@@ -180,7 +184,9 @@ class _Launches(ast.NodeTransformer):
         declared = next(node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)).args.args
         runtime = [parameter.arg for parameter in declared if parameter.arg not in config.kwargs]
         given = dict(zip([*runtime, *meta.get("extra_launcher_args", ())], arguments, strict=True))
-        options = {parameter.arg: repr(config.kwargs[parameter.arg]) for parameter in declared if parameter.arg not in given}
+        options = {
+            parameter.arg: repr(config.kwargs[parameter.arg]) for parameter in declared if parameter.arg not in given
+        }
         options |= {"num_warps": str(config.num_warps), "num_stages": str(config.num_stages)}
 
         if axes := PLAIN_GRIDS.get(meta["grid_type"]):
@@ -209,7 +215,9 @@ def _needed(preamble: list[ast.stmt], code: str) -> list[str]:
             statement.names = [alias for alias in statement.names if (alias.asname or alias.name) in used]
         if constants.defined_names(ast.Module([statement], [])) & used:
             kept.append(statement)
-    return list(dict.fromkeys(ast.unparse(line) for line in sorted(kept, key=lambda line: isinstance(line, ast.Assign))))
+    return list(
+        dict.fromkeys(ast.unparse(line) for line in sorted(kept, key=lambda line: isinstance(line, ast.Assign)))
+    )
 
 
 def _reference(problem: str, taken: set[str]) -> str:

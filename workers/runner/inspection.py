@@ -31,7 +31,15 @@ def inspect(order: Inspect, shipped: Path) -> Reply:
     replay = [sys.executable, "-P", "-m", __name__, str(Path("order.json").resolve()), str(shipped)]
     commands = {
         "compute-sanitizer": ["--tool=memcheck", "--print-limit=1", "--show-backtrace=no", "--report-api-errors=no"],
-        "ncu": ["--profile-from-start=off", "--clock-control=none", "-c", "8", "--csv", "--metrics", ",".join(COUNTERS)],
+        "ncu": [
+            "--profile-from-start=off",
+            "--clock-control=none",
+            "-c",
+            "8",
+            "--csv",
+            "--metrics",
+            ",".join(COUNTERS),
+        ],
     }
     started = {tool: _start(tool, [*flags, *replay]) for tool, flags in commands.items() if shutil.which(tool)}
     said = {tool: _finish(process) for tool, process in started.items()}

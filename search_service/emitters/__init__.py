@@ -1,0 +1,1 @@
+"""Where new kernels come from: seeds, the tuner, and a model."""

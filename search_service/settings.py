@@ -1,0 +1,110 @@
+"""Settings come from flags, then `KERNELGROVE_*` variables, then `kernelgrove.toml`."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from pydantic import ConfigDict, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+
+from kernelgrove import Budget, InputError
+from kernelgrove.errors import explain
+from kernelgrove.kernel import Language
+from kernelgrove.record import Record
+from kernelgrove.text import read_text
+from kernelgrove.verdict import BASELINES, Baseline
+
+DEFAULT_FILE = Path("kernelgrove.toml")
+_BUDGET = Budget()
+
+
+class Price(Record):
+    """For a million tokens."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="KERNELGROVE_", env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    home: Path = platformdirs.user_data_path("kernelgrove")
+    device: str = "auto"
+    runners: int | None = Field(None, ge=1, le=32)
+    timeout: float = Field(120, gt=0)
+    baselines: Annotated[tuple[Baseline, ...], NoDecode] = tuple(BASELINES)
+    inspect: bool = True
+
+    evals: int = Field(_BUDGET.evals, ge=1)
+    minutes: float = Field(_BUDGET.minutes, gt=0)
+    max_tokens: int = Field(_BUDGET.tokens, ge=1)
+    max_replies: int | None = Field(None, ge=0)
+    max_cost: float | None = Field(None, gt=0)
+    seed: int = 0
+    language: Language | None = None
+
+    model: str | None = None
+    base_url: str | None = None
+    parallel_prompts: int = Field(4, ge=1, le=64)
+    reply_timeout: float = Field(600, gt=0)
+    prices: dict[str, Price] = Field(default_factory=dict)
+
+    @field_validator("baselines", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return tuple(dict.fromkeys(value.replace(",", " ").split())) if isinstance(value, str) else value
+
+    @field_validator("home")
+    @classmethod
+    def _expand(cls, value: Path) -> Path:
+        return value.expanduser()
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(
+            evals=self.evals, minutes=self.minutes, tokens=self.max_tokens, replies=self.max_replies, cost=self.max_cost
+        )
+
+    def open_home(self) -> Path:
+        try:
+            self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (self.home / "cache").mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot use {self.home} as the home: {error.strerror}") from None
+        if not os.access(self.home, os.W_OK):
+            raise InputError(f"cannot use {self.home} as the home: it is not writable")
+        return self.home
+
+
+def load_settings(config: Path | None, flags: Mapping[str, object]) -> Settings:
+    """A flag that was not given is None."""
+    config = config or (Path(named) if (named := os.environ.get("KERNELGROVE_CONFIG")) else None)
+    config = config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    from_file = _read(config) if config else {}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    try:
+        from_environment = EnvSettingsSource(Settings)()
+        return Settings(**from_file | from_environment | given)
+    except SettingsError as error:
+        raise InputError(f"a KERNELGROVE_ variable is malformed: {error}") from None
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        place = "option" if name in given else f"KERNELGROVE_{name.upper()}" if name in from_environment else config
+        raise InputError(f"{place}: {explain(error)}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(read_text(path, "settings file"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None
+    if unknown := [key for key in values if key.replace("-", "_") not in Settings.model_fields]:
+        raise InputError(f"{path}: unknown key {unknown[0]!r}; the keys are: {', '.join(Settings.model_fields)}")
+    return {key.replace("-", "_"): value for key, value in values.items()}
