@@ -52,9 +52,9 @@ class _Judge:
         if self._ending:
             return self._ending
         request = Request(id=next(self._numbers), job=job)
-        self._waiting[request.id] = future = asyncio.get_running_loop().create_future()
+        self._waiting[request.id] = asyncio.get_running_loop().create_future()
         self._writer.write(request.model_dump_json().encode() + b"\n")
-        return await future
+        return await self._waiting[request.id]
 
     async def _listen(self) -> None:
         with contextlib.suppress(ConnectionError, ValueError):
@@ -199,11 +199,12 @@ def _ship(problem: Problem, folder: Path) -> None:
 def judge_environment() -> dict[str, str]:
     environment = clean_environment(os.environ)
     paths = [os.path.abspath(entry) for entry in environment.pop("PYTHONPATH", "").split(os.pathsep) if entry]
+    if not (ours := Path(__file__).parents[1]).is_relative_to(sys.prefix):
+        paths.insert(0, str(ours))
     return {
         "OMP_NUM_THREADS": str(resources.threads()),
         **environment,
-        # Ours first, wherever it was found: in a checkout, or in the user's own site folder.
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys([str(Path(__file__).parents[1]), *paths])),
+        "PYTHONPATH": os.pathsep.join(paths),
         "HOME": str(Path.home()),
         "TMPDIR": tempfile.gettempdir(),
         # Idle OpenMP threads spin only briefly, so that the judge's do not slow a kernel that is being timed.

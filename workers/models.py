@@ -37,6 +37,9 @@ class Declarations(Record):
 class OperatorMode(TorchDispatchMode):
     """Sees every operator that torch runs."""
 
+    def __init__(self) -> None:
+        super().__init__()
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping it means importing it, which takes seconds.

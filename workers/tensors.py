@@ -140,13 +140,13 @@ def own_tensor(data: torch.Tensor, dtype: torch.dtype, shape: Sequence[int], str
     """A tensor over these bytes whose storage starts where it does, as a new tensor's would."""
     if not data.numel():
         return torch.empty_strided(shape, strides, dtype=dtype, device=data.device)
-    return dlpack.from_dlpack(dlpack.to_dlpack(data)).view(dtype).as_strided(shape, strides)
+    return dlpack.from_dlpack(torch._C._to_dlpack(data)).view(dtype).as_strided(shape, strides)
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """Its dimensions from outermost to innermost. Copying in this order is fast whatever the layout."""
-    dimensions = list(range(tensor.dim()))
-    return dimensions if tensor.is_contiguous() else sorted(dimensions, key=lambda d: -tensor.stride(d))
+    dimensions, strides = list(range(tensor.dim())), tensor.stride()
+    return dimensions if tensor.is_contiguous() else sorted(dimensions, key=lambda d: -strides[d])
 
 
 def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:

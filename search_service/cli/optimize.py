@@ -139,10 +139,9 @@ def _report(summary: SearchSummary, path: Path | None) -> None:
     output.say(
         f"Search {summary.id} {'is waiting' if summary.state == 'waiting' else summary.state}: {summary.reason}."
     )
+    cells = f"cells filled: {summary.cells_filled}"
     statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.items())
-    output.say(
-        f"{summary.evaluations} evaluations ({statuses}) in {summary.seconds:.0f} s; cells filled: {summary.cells_filled}."
-    )
+    output.say(f"{summary.evaluations} evaluations ({statuses}) in {summary.seconds:.0f} s; {cells}.")
     if (use := summary.model).replies:
         tokens = f"{'about ' * use.tokens_estimated}{use.tokens:,} tokens"
         cost = f", cost {use.cost:.4g}" if use.cost is not None else ""

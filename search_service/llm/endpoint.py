@@ -65,7 +65,8 @@ class Endpoint:
         if not isinstance(error, openai.APIStatusError):
             verb = "timed out" if isinstance(error, openai.APITimeoutError) else "cannot be reached"
             return Unavailable(f"{self.place} {verb}")
-        said = f"HTTP {error.status_code}: {self._quote(error.body.get('message', error.body) if isinstance(error.body, dict) else error.message)}"
+        message = error.body.get("message", error.body) if isinstance(error.body, dict) else error.message
+        said = f"HTTP {error.status_code}: {self._quote(message)}"
         if error.status_code in (401, 403) or (error.status_code == 400 and re.search("api.?key", said, re.I)):
             return InputError(f"{self.place} refused the key ({said}); check OPENAI_API_KEY")
         if error.status_code == 404 or (error.status_code < 429 and _UNKNOWN_MODEL.search(f"{error.code} {said}")):

@@ -14,7 +14,8 @@ MARGIN = 0.98
 
 async def confirm_best(context: Context, baselines: Sequence[Baseline], inspect: bool) -> Entry | None:
     """An elite that fails is removed, and the runner-up takes its cell."""
-    archive, passed = context.archive, []
+    archive = context.archive
+    passed: list[Entry] = []
     while elites := archive.elites():
         leader = elites[0]
         best = min(passed, key=lambda entry: entry.time_ms, default=None)

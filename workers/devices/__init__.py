@@ -2,6 +2,8 @@
 
 from workers.devices.device import Device
 
+__all__ = ["Device", "open_device"]
+
 
 def open_device(name: str) -> Device:
     """`name` is `cpu` or `cuda:N`. Call after the last fork: a CUDA context does not survive one."""

@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import functools
 import mmap
 import os
@@ -15,6 +16,7 @@ from workers import resources
 from workers.devices.device import SharedMemory, anonymous_file, slug
 
 VECTOR_FEATURES = ("avx", "fma", "f16c", "amx", "asimd", "sve", "bf16", "i8mm")
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 MAX_FLUSH_BYTES = 256 << 20
 
 
@@ -23,6 +25,11 @@ class Cpu:
     queued = False
 
     def __init__(self) -> None:
+        # Freed memory is kept, as by a GPU's allocator. Otherwise page faults on each new output swamp a kernel's time.
+        self._libc = ctypes.CDLL(None)
+        with contextlib.suppress(AttributeError):
+            for option, value in ((M_MMAP_MAX, 0), (M_ARENA_MAX, 1), (M_TRIM_THRESHOLD, 2**31 - 1)):
+                self._libc.mallopt(option, value)
         self._caches = _cache_sizes()
         self.cache_bytes = min(max(self._caches.values(), default=32 << 20), MAX_FLUSH_BYTES)
 
@@ -71,7 +78,8 @@ class Cpu:
         self._sweep.sum()
 
     def trim(self) -> None:
-        """The C library keeps little."""
+        with contextlib.suppress(AttributeError):
+            self._libc.malloc_trim(0)
 
     def hold(self, gate: mmap.mmap, ticket: int) -> None:
         """There is no queue: the judge asks for a call only once its inputs are there."""

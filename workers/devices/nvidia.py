@@ -40,6 +40,8 @@ class Nvidia:
 
     def describe(self) -> Hardware:
         card = self._properties
+        most_shared = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        shared = checked(driver.cuDeviceGetAttribute(most_shared, checked(driver.cuCtxGetDevice())))
         driver_version = checked(driver.cuDriverGetVersion())
         return Hardware(
             name="nvidia-" + slug(card.name).removeprefix("nvidia-"),
@@ -49,7 +51,7 @@ class Nvidia:
                 "GPU": f"{card.name}, compute capability {card.major}.{card.minor}",
                 "multiprocessors": str(card.multi_processor_count),
                 "L2 cache": f"{self.cache_bytes >> 20} MiB",
-                "shared memory per block": f"{card.shared_memory_per_block_optin >> 10} KiB",
+                "shared memory per block": f"{shared >> 10} KiB",
             },
             versions={
                 "python": platform.python_version(),

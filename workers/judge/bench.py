@@ -11,7 +11,7 @@ import torch
 from kernelgrove.verdict import Verdict
 from workers import models, resources, sandbox
 from workers.devices import open_device
-from workers.jobs import Start, Vetted
+from workers.jobs import Roofline, Start, Vetted
 from workers.judge import roofline, vetting
 from workers.judge.reference import Reference
 from workers.judge.runners import Runner, Runners
@@ -91,7 +91,7 @@ class Bench:
         )
         self.device.trim()
 
-    def _measure_ceilings(self) -> roofline.Roofline:
+    def _measure_ceilings(self) -> Roofline:
         layout = self.task.layout
         moved = sum(place.size for block in (layout.weights, layout.inputs, layout.outputs) for place in block.places)
         moved += sum(place.size for place in layout.inputs.places if place.name in self.reference.changed_inputs)

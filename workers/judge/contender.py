@@ -63,6 +63,7 @@ class Contender:
     def _first_inputs(self) -> Draw:
         layout = self.bench.task.layout.model_copy(update={"slots": self._slots})
         self._arena = self._arena or Arena(self.bench.device, layout, self.bench.reference)
+        self.arena.open_gate()  # An earlier variant may have failed with work still held behind it.
         draw = self.unseen()
         self.arena.reveal([draw])
         self.bench.device.synchronize()

@@ -12,7 +12,7 @@ from workers.judge import errors, float64, memory, tolerance
 from workers.judge.reference import Inputs, Outputs, Reference
 from workers.judge.tolerance import Expected, OwnError
 
-SMALL_OUTPUT = 4096
+SMALL_OUTPUT = 64
 POOLED_DRAWS = 6
 SLICES = 8
 
@@ -68,11 +68,11 @@ class Dealer:
     def _first(self, variant: InputVariant | None) -> Draw:
         """On a few elements the reference may be exact by luck, so their own error is taken over several draws."""
         priors: dict[str, OwnError] = {}
-        for _ in range(POOLED_DRAWS):
+        for count in range(1, POOLED_DRAWS + 1):
             draw = self._make(variant, priors)
             small = [expected for expected in draw.expected if expected.truth.numel() < SMALL_OUTPUT]
             priors |= {expected.name: expected.own.merged(priors.get(expected.name, OwnError())) for expected in small}
-            if not small:
+            if all(count * expected.truth.numel() >= SMALL_OUTPUT for expected in small):
                 break
         self._priors[variant] = priors
         return draw

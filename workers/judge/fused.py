@@ -1,7 +1,5 @@
 """`errors.measure` on a GPU, in one pass over the data where torch's operators take a dozen."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -11,14 +9,14 @@ BLOCK = 4096
 
 @triton.jit(do_not_specialize=["scale", "floor", "limit", "negligible"])  # type: ignore[untyped-decorator]
 def error_sums(
-    value_ptr: Any,
-    truth_ptr: Any,
-    sums_ptr: Any,
-    count: Any,
-    scale: Any,
-    floor: Any,
-    limit: Any,
-    negligible: Any,
+    value_ptr: tl.tensor,
+    truth_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    count: tl.tensor,
+    scale: tl.tensor,
+    floor: tl.tensor,
+    limit: tl.tensor,
+    negligible: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     block = tl.program_id(0).to(tl.int64)

@@ -82,8 +82,8 @@ class Judge:
         return None
 
     def confirm(self, job: Confirm) -> Verdict:
-        if fault := Kernel(source=job.source).fault:
-            return self.bench.verdict(status=fault[0], reason=fault[1])
+        if evident := Kernel(source=job.source).fault:
+            return self.bench.verdict(status=evident[0], reason=evident[1])
         self.trusted.begin(["idle"])
         with self._slots:
             self._take("")

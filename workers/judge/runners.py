@@ -117,7 +117,10 @@ class Runner:
             return Fault("invalid", "the kernel closed or flooded the runner's own socket")
         if self._exit.limit:
             return Fault("invalid", f"the kernel {self._exit.describe()}")
-        output = f"; its last output:\n{self._exit.output[-1000:]}" if self._exit.output else ""
+        lines = [
+            line for line in self._exit.output.splitlines() if "kernel.py" in line or not line.startswith('  File "')
+        ]
+        output = "; its last output:\n" + "\n".join(lines)[-1500:] if lines else ""
         return Fault("crashed", f"the kernel's process {self._exit.describe()} before it returned a result{output}")
 
 

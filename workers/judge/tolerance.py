@@ -154,7 +154,7 @@ def compare(output: torch.Tensor, expected: Expected) -> Comparison:
     elif found.rms > expected.rms_limit:
         reason = (
             f"{expected.name} is too imprecise: its RMS error is {found.rms:.3g} against a limit of "
-            f"{expected.rms_limit:.3g} (the reference's own is {expected.own.rms:.3g}; the largest is {found.largest:.3g})"
+            f"{expected.rms_limit:.3g} (the reference's own is {expected.own.rms:.3g})"
         )
     elif found.counted >= MIN_FOR_MEDIAN and 2 * found.over_limit > found.counted:
         reason = (

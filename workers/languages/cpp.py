@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import itertools
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -37,15 +36,15 @@ _PRELOADED = frozenset(_POINTER.__subclasses__())
 
 @contextlib.contextmanager
 def _watch_extensions(span: Span) -> Iterator[None]:
-    """Functions of extension modules are seen only by a profile hook, so one is set only if there is such a module."""
-    folder = os.environ["HOME"]
-    if not any(line.endswith(".so") for line in _mapped_files() if folder in line):
+    """Only a profile hook sees calls into what `load_inline` built, so one is set only if it built something."""
+    builder = sys.modules.get("torch.utils.cpp_extension")
+    if not (built := set(builder.JIT_EXTENSION_VERSIONER.entries) if builder else None):
         yield
         return
     open_spans: list[contextlib.AbstractContextManager[None]] = []
 
     def hook(frame: Any, event: str, function: Any) -> None:
-        if event.startswith("c_") and _is_own(getattr(function, "__module__", None), folder):
+        if event.startswith("c_") and re.sub(r"_v\d+$", "", str(getattr(function, "__module__", ""))) in built:
             if event == "c_call":
                 open_spans.append(span(lambda: _describe(function.__name__, None)))
                 open_spans[-1].__enter__()
@@ -57,18 +56,6 @@ def _watch_extensions(span: Span) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
-
-
-def _is_own(module: str | None, folder: str) -> bool:
-    # torch loads the extensions that it builds without entering them in sys.modules.
-    known = sys.modules.get(module.partition(".")[0]) if module else sys
-    return known is None or str(vars(known).get("__file__")).startswith(folder)
-
-
-def _mapped_files() -> list[str]:
-    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
-        return maps.read().splitlines()
-    return []
 
 
 def _describe(name: str, code: tuple[str, str] | None) -> tuple[Launch, Cell]:

@@ -121,7 +121,7 @@ def render(problem: str, generated: str, live: dict[str, Any], wiring: dict[str,
         reference=_reference(problem, taken=constants.defined_names(ast.parse("\n".join(seed.definitions)))),
         **wiring,
     )
-    return text + "\n"
+    return f"{text}\n"
 
 
 def _add_triton(seed: _Seed, name: str, source: str) -> None:

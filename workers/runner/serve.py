@@ -1,7 +1,5 @@
 """A runner's life: it obeys the judge's orders until its socket closes."""
 
-import contextlib
-import ctypes
 import faulthandler
 from pathlib import Path
 
@@ -30,13 +28,11 @@ from workers.wire import Wire
 
 ORDERS: TypeAdapter[Order] = TypeAdapter(Order)
 COMPILER_ERRORS = {"CompileError", "CompilationError", "OutOfResources", "PTXASError", "BackendCompilerFailed"}
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def serve(wire: Wire, shipped: Path) -> None:
     torch.set_grad_enabled(False)
     faulthandler.enable(all_threads=False)
-    _keep_freed_memory()
     caller: Caller | None = None
     while True:
         try:
@@ -53,7 +49,7 @@ def serve(wire: Wire, shipped: Path) -> None:
         except (Exception, SystemExit) as error:
             reply = _failure(error)
         wire.send(reply)
-        if caller and caller.task.tight_memory and not reply.status:
+        if caller and caller.task.tight_memory and caller.device.queued and not reply.status:
             caller.device.trim()
 
 
@@ -82,11 +78,3 @@ def _failure(error: BaseException) -> Reply:
     from_compiler = kinds & COMPILER_ERRORS or "PassManager::run failed" in str(error)
     reason = models.explain(error, "kernel.py", lines=40).encode(errors="replace").decode()
     return Reply(status="compile_error" if from_compiler else "crashed", reason=reason[:20_000])
-
-
-def _keep_freed_memory() -> None:
-    """As a GPU's caching allocator does. Otherwise page faults on each new output swamp a CPU kernel's time."""
-    with contextlib.suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

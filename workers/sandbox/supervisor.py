@@ -23,7 +23,7 @@ from workers.sandbox.policy import Policy
 PAUSE, RESUME = b"p", b"r"
 """Sent over a child's leash, and acknowledged with an empty line. Closing the leash ends the child."""
 MAX_OUTPUT_BYTES = 16 << 20
-KEPT_OUTPUT_BYTES = 2000
+KEPT_OUTPUT_BYTES = 8000
 WATCH_SECONDS = 0.1
 MAX_PROCESSES = 128
 
