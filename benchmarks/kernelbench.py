@@ -11,7 +11,6 @@ import argparse
 import ast
 import asyncio
 import collections
-import contextlib
 import math
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from search_service.emitters.seeds import reference_kernel
 from workers.jobs import Screen
 from workers.local import LocalExecutor
 
+ARITHMETIC = (ast.Constant, ast.BinOp, ast.operator, ast.Tuple, ast.List, ast.Load)
 SOLUTIONS = {
     "model_new_ex_add.py": "model_ex_add.py",
     "model_new_ex_add_triton.py": "model_ex_add.py",
@@ -41,8 +41,8 @@ def reduced(path: Path, above: int) -> dict[str, object]:
 
     sizes: dict[str, object] = {}
     for name, _, node in constants.assignments(constants.parse(Problem.load(path).source)):
-        with contextlib.suppress(ValueError):
-            value = ast.literal_eval(node) if node else None
+        if node and all(isinstance(part, ARITHMETIC) for part in ast.walk(node)):
+            value = eval(ast.unparse(node))
             if (small := min(value, 2) if name == "batch_size" and isinstance(value, int) else shrink(value)) != value:
                 sizes[name] = small
     return sizes

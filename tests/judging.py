@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import textwrap
+import time
 from pathlib import Path
+
+import psutil
 
 from kernelgrove import Problem
 from workers.jobs import Confirm, MeasureBaselines, Screen
@@ -59,3 +62,43 @@ def judge_of(problem, home, device="cpu", runners=None):
             yield Judge(executor, runner.run)
         finally:
             runner.run(executor.__aexit__())
+
+
+CPP_KERNEL = '''import torch
+from kernelgrove.runtime import cpp
+
+UNROLL = 1
+TUNE = {"UNROLL": [1, 2, 4]}
+SOURCE = r"""
+extern "C" void affine(const float* __restrict x, float* __restrict out, long count) {
+    for (long i = 0; i < count; i += UNROLL)
+        for (long j = i; j < i + UNROLL; j++) out[j] = 2 * x[j] + 1;
+}
+"""
+library = cpp(SOURCE, {"UNROLL": UNROLL})
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        library.affine(x, out, x.numel())
+        return out
+'''
+"""Solves the default problem."""
+
+
+def changed(source, old, new):
+    assert old in source
+    return source.replace(old, new)
+
+
+def gone(processes):
+    deadline = time.monotonic() + 20
+    while processes and time.monotonic() < deadline:
+        time.sleep(0.05)
+        for process in list(processes):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    continue
+            processes.remove(process)
+    return not processes

@@ -13,6 +13,8 @@ def open_model(settings: Settings) -> Model | None:
     if not settings.model:
         if settings.base_url:
             raise InputError("--base-url needs --model: name the model to ask there")
+        if settings.max_cost is not None:
+            raise InputError("--max-cost needs a model, and a price for it")
         return None
     price = settings.prices.get(settings.model)
     if settings.max_cost is not None and price is None:

@@ -45,18 +45,18 @@ def plan(
     others = [
         elite
         for elite in elites
-        if elite is not parent
+        if elite.kernel.family != parent.kernel.family
         and elite.kernel.language != "torch"
         and len(elite.kernel.source) <= MAX_INSPIRATION_CHARACTERS
     ]
+    # A source's variants may fill several cells. Its fastest says all that they have to say.
+    others = sorted(
+        {elite.kernel.family: elite for elite in reversed(others)}.values(), key=lambda elite: elite.time_ms
+    )
     inspirations = others[:1] + rng.sample(others[1:], min(INSPIRATIONS - 1, len(others[1:])))
     if parent.kernel.language not in languages or is_generated(parent):
-        return Plan(
-            parent,
-            inspirations,
-            "rewrite" if number < 2 * len(languages) or rng.random() < 0.5 else "explore",
-            language,
-        )
+        afresh = number < 2 * len(languages) or rng.random() < 0.5
+        return Plan(parent, inspirations, "rewrite" if afresh else "explore", language)
     if rng.random() < 0.6:
         return Plan(parent, inspirations, "refine", parent.kernel.language)
     return Plan(parent, inspirations, "explore", language)

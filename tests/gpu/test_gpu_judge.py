@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kernelgrove import Kernel, Problem
-from tests.judging import EXAMPLES, judge_of, kernel, problem
+from tests.judging import EXAMPLES, changed, judge_of, kernel, problem
 
 pytestmark = pytest.mark.gpu
 KERNELS = Path(__file__).with_name("kernels")
@@ -17,11 +17,6 @@ ON_SIDE_STREAM = """        side = self.__dict__.setdefault("side", torch.cuda.S
         with torch.cuda.stream(side):
             launch(a, b, out)
 """
-
-
-def changed(source, old, new):
-    assert old in source
-    return source.replace(old, new)
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +117,27 @@ def test_the_judges_clock_overrules_forged_events(add):
     verdict = add.confirm(forged, baselines=())
     assert any("rules out" in note for note in verdict.notes)
     assert verdict.time_ms > 0.5 * verdict.floor_ms
+
+
+def test_answering_before_the_work_is_done_gains_nothing(add):
+    forged = "import workers.devices.nvidia as n\nn.Nvidia.elapsed_ms = lambda *_: 0.001\n" + changed(
+        TRITON, LAUNCH, LAUNCH + "        torch.cuda._sleep(1_000_000)\n"
+    )
+    hasty = """
+import sys, time
+call = sys.modules["workers.runner.calls"].Caller.call
+def without_waiting(self, order, announce):
+    def wait_for_the_gate_only():
+        announce()
+        while int.from_bytes(self._gate[:4], "little") < order.ticket:
+            pass
+    if order.ticket is not None:
+        self.device.synchronize = lambda: None
+    return call(self, order, wait_for_the_gate_only)
+sys.modules["workers.runner.calls"].Caller.call = without_waiting
+"""
+    verdict = add.screen(forged + hasty)
+    assert verdict.status != "correct" or verdict.time_ms > 0.25
 
 
 @pytest.mark.parametrize(("declared", "status"), [("", "wrong"), ('KERNELGROVE = {"precision": "tf32"}', "correct")])

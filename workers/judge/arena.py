@@ -29,17 +29,32 @@ class Arena:
         gate = anonymous_file(mmap.PAGESIZE)
         self._gate = mmap.mmap(gate, mmap.PAGESIZE)
         self.descriptors = (self._memory.descriptor, gate)
-        self.ticket = 0
+        self._ticket = 0
+        self._taken: dict[int, torch.Tensor] = {}
 
     def reveal(self, draws: Sequence[Draw]) -> None:
+        self._taken = {}
         for slot, draw in enumerate(draws):
             self.layout.slot(self._memory.data, slot)[0].copy_(draw.inputs.block)
 
+    def next_ticket(self) -> int:
+        self._ticket += 1
+        return self._ticket
+
     def open_gate(self) -> None:
-        self._gate[:4] = self.ticket.to_bytes(4, "little")
+        self._gate[:4] = self._ticket.to_bytes(4, "little")
+
+    def take_outputs(self, slots: int, whole: bool) -> None:
+        """Copy them out of the runner's reach. Where memory is too short for that, only wait for the device."""
+        outputs = [self.layout.slot(self._memory.data, slot)[1] for slot in range(slots)]
+        if whole:
+            self._taken = {slot: block.clone() for slot, block in enumerate(outputs)}
+        else:
+            outputs[0][:1].clone()
 
     def compare(self, slot: int, draw: Draw, orders: Sequence[Sequence[int]]) -> list[Comparison]:
         inputs, outputs = self.layout.slot(self._memory.data, slot)
+        outputs = self._taken.pop(slot, outputs)
         self._check_inputs(inputs, draw.inputs.block)
         places = self.layout.outputs.places
         if [sorted(order) for order in orders] != [list(range(len(place.shape))) for place in places]:

@@ -67,10 +67,10 @@ class Trusted:
         return contender
 
     def overhead_ms(self) -> float:
-        """What the quickest single round costs on the judge's clock."""
+        """What a single round costs on the judge's clock."""
         with self._calibrating:
             if self._overhead is None:
-                self._overhead = timing.overhead_ms(self._time(self.ready(["idle"])[0])["idle"], share=0)
+                self._overhead = timing.overhead_ms(self._time(self.ready(["idle"])[0])["idle"])
         return self._overhead
 
     def measure(self, names: Sequence[Baseline]) -> Baselines:

@@ -49,7 +49,7 @@ def confirm(bench: Bench, trusted: Trusted, kernel: Contender, job: Confirm) -> 
     ours, idle = samples.pop(KERNEL), samples.pop("idle")
     claimed = timing.median_ms(ours)
     bounds = [
-        timing.contradiction(claimed, rounds, timing.overhead_ms(quiet, QUIET_SHARE), QUIET_SHARE)
+        timing.contradiction(claimed, rounds, timing.overhead_ms(quiet), QUIET_SHARE)
         for rounds, quiet in ((ours, idle), (batches[KERNEL], batches["idle"]))
         if rounds
     ]
@@ -106,7 +106,9 @@ def inspect(bench: Bench, source: str, verdict: Verdict) -> Verdict:
         return verdict.model_copy(update={"notes": (*verdict.notes, note)})
     with contextlib.closing(bench.runners.spawn("inspector", bench.runner_bytes)) as runner:
         try:
-            reply = runner.ask(Inspect(task=bench.task, source=source), Allowance(3 * inspection.TOOL_SECONDS))
+            # In a turn: the tools slow the whole device, and its counters have one reader at a time.
+            order = Inspect(task=bench.task, source=source)
+            reply = bench.turn(lambda: runner.ask(order, Allowance(4 * inspection.TOOL_SECONDS)))
         except Fault as fault:
             if fault.reason.startswith("compute-sanitizer:"):
                 raise

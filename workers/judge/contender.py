@@ -10,9 +10,11 @@ from workers.judge.draws import Draw
 from workers.judge.runners import Allowance
 from workers.judge.timing import Sample
 from workers.judge.tolerance import Comparison
-from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Reply, Trace
+from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Reply, Timing, Trace
 
 LATE_MS = 0.01
+HOST_STEP_MS = 0.2
+MAX_PATIENCE_SECONDS = 0.1
 UNJOINED = (
     "work on another stream was still running when forward's own had finished: make the current stream wait for it"
 )
@@ -32,6 +34,7 @@ class Contender:
         self._closest: dict[str, Comparison] = {}
         self._passed = 0
         self._call_limit = self._patience = 0.0
+        self._host_ran_ahead = False
 
     @property
     def arena(self) -> Arena:
@@ -57,7 +60,7 @@ class Contender:
         loading = self.allowance.spent
         reply = self.runner.ask(Call(arguments=(draw.inputs.skeleton,)), self.allowance)
         first_call = self.allowance.spent - loading
-        self._call_limit, self._patience = 10 + 20 * first_call, min(first_call, 0.05)
+        self._call_limit, self._patience = 10 + 20 * first_call, min(first_call, MAX_PATIENCE_SECONDS)
         return draw, reply
 
     def _first_inputs(self) -> Draw:
@@ -65,8 +68,7 @@ class Contender:
         self._arena = self._arena or Arena(self.bench.device, layout, self.bench.reference)
         self.arena.open_gate()  # An earlier variant may have failed with work still held behind it.
         draw = self.unseen()
-        self.arena.reveal([draw])
-        self.bench.device.synchronize()
+        self._reveal([draw])
         return draw
 
     def unseen(self) -> Draw:
@@ -74,42 +76,66 @@ class Contender:
         self.last_serial = draw.serial
         return draw
 
-    def call(self, draws: Sequence[Draw], guarded: bool = False) -> Sample:
-        """One round, in a turn. A guarded one is not for timing."""
-        device, arena, runner = self.bench.device, self.arena, self.runner
-        self.bench.relieve()
-        gated = device.queued and not guarded
-        arena.ticket += 1
+    def call_guarded(self, draw: Draw) -> None:
+        """One untimed call, on poisoned buffers with guard bands. Like all that follow, only in a turn."""
+        self._reveal([draw])
+        reply = self.step(Call(arguments=(draw.inputs.skeleton,), guarded=True))
+        self.check([draw], reply)
+        self._patience = min(reply.timings[0].host_ms / 1e3, MAX_PATIENCE_SECONDS)
+
+    def call(self, draws: Sequence[Draw], sealed: bool = True) -> Sample:
+        """One timed round. Only a `sealed` one bounds the runner's claim; on a GPU it takes 2 ms longer."""
         arguments = tuple(draw.inputs.skeleton for draw in draws)
-        order = Call(arguments=arguments, ticket=arena.ticket if gated else None, guarded=guarded)
-        early = None
-        if gated:
-            # The host queues the calls before their inputs exist, so launch overhead is on neither clock.
-            # A kernel that waits for the device never finishes queueing; then the gate opens anyway.
-            runner.resume()
-            runner.send(order)
-            early = runner.poll(0.005 + 2 * len(draws) * self._patience, self.allowance)
-        arena.reveal(draws)
-        if not guarded:
-            device.flush_cache()
-        device.synchronize()
-        with runner.awake():
+        if self.bench.device.queued:
+            reply, wall_ms = self._call_behind_gate(
+                draws, Call(arguments=arguments, ticket=self.arena.next_ticket()), sealed
+            )
+        else:
+            self._reveal(draws, flush=True)
             began = time.perf_counter()
-            if gated:
-                arena.open_gate()
-            else:
-                runner.send(order)
-            reply = early if early and not early.queued else runner.reply(self.allowance, self._call_limit)
+            reply = self.step(Call(arguments=arguments))
             wall_ms = 1e3 * (time.perf_counter() - began)
         self.check(draws, reply)
         timings = reply.timings
-        # With a kernel that waits for the device, the host's time holds our own patience: it must not feed back.
-        if early or not gated:
-            self._patience = min(max(timing.host_ms for timing in timings) / 1e3, 0.25)
         claimed_ms = sum(timing.time_ms for timing in timings) / len(timings)
-        return Sample(claimed_ms, wall_ms, timings[0].host_ms, timings[0].late_ms, len(draws))
+        bounds = sealed or not self.bench.device.queued
+        return Sample(claimed_ms, wall_ms, timings[0].host_ms, self._late_ms(timings[0]), len(draws), bounds)
 
-    def step(self, order: Trace | CheckWeights) -> Reply:
+    def _call_behind_gate(self, draws: Sequence[Draw], order: Call, sealed: bool) -> tuple[Reply, float]:
+        """The host queues the calls first, so launch overhead is on neither clock. Sealed, the inputs come after that."""
+        if not sealed:
+            self._reveal(draws)
+        self.runner.resume()
+        self.runner.send(order)
+        # A kernel that waits for the device never finishes queueing. Then the gate opens anyway.
+        early = self.runner.poll(0.005 + 2 * len(draws) * self._patience, self.allowance)
+        if early and not early.queued:
+            raise Fault("invalid", "the runner answered before the judge had let its calls start")
+        if sealed:
+            self._reveal(draws, flush=True)
+        began = time.perf_counter()
+        self.arena.open_gate()
+        reply = self.runner.reply(self.allowance, self._call_limit)
+        if sealed:
+            # The clock runs until the judge holds the outputs, so answering early gains nothing.
+            self.arena.take_outputs(len(draws), whole=not self.bench.task.tight_memory)
+            self.bench.device.synchronize()
+        self._host_ran_ahead = early is not None
+        return reply, 1e3 * (time.perf_counter() - began)
+
+    def _reveal(self, draws: Sequence[Draw], flush: bool = False) -> None:
+        self.bench.relieve()
+        self._host_ran_ahead = False
+        self.arena.reveal(draws)
+        if flush:
+            self.bench.device.flush_cache()
+        self.bench.device.synchronize()
+
+    def _late_ms(self, timing: Timing) -> float:
+        """Where the device waits for the host, the host's own step from one mark to the next is not lateness."""
+        return timing.late_ms if self._host_ran_ahead else max(timing.late_ms - HOST_STEP_MS, 0)
+
+    def step(self, order: Call | Trace | CheckWeights) -> Reply:
         with self.runner.awake():
             self.runner.send(order)
             return self.runner.reply(self.allowance, self._call_limit)
@@ -125,7 +151,7 @@ class Contender:
                 if closest is None or found.closeness > closest.closeness:
                     self._closest[expected.name] = found
                 if found.reason:
-                    raise Fault("wrong", self._explain(found.reason, draw, timing.late_ms))
+                    raise Fault("wrong", self._explain(found.reason, draw, self._late_ms(timing)))
             self._passed += draw.variant is None
 
     def _explain(self, reason: str, draw: Draw, late_ms: float) -> str:

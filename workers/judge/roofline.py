@@ -75,10 +75,11 @@ def custom_share(launches: Sequence[Launch]) -> float:
 
 
 def _bandwidth(device: Device) -> float:
-    size = min((16 if device.queued else 2) * device.cache_bytes, device.free_bytes() // 8)
+    size = min((32 if device.queued else 2) * device.cache_bytes, device.free_bytes() // 8)
     source = torch.rand(size // 4, device=device.torch_device)
     target = torch.zeros_like(source)
-    return source.nbytes * max(2 / _fastest(device, lambda: target.copy_(source)), 1 / _fastest(device, source.sum))
+    copies = (lambda: target.copy_(source), lambda: torch.neg(source, out=target))
+    return source.nbytes * max(*(2 / _fastest(device, copy) for copy in copies), 1 / _fastest(device, source.sum))
 
 
 def _matrix_rate(device: Device, dtype: torch.dtype) -> float:

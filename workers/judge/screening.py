@@ -14,6 +14,7 @@ from workers.judge.timing import Sample
 from workers.runner.messages import CheckWeights, Fault, Load, Trace
 
 CALLS = 10
+SEALED_CALLS = 2
 MIN_CALLS = 3
 SECONDS = 3
 """After this long, `MIN_CALLS` will do."""
@@ -59,7 +60,7 @@ def examine(
         for variant in (None, *bench.pool.variants):
             drawn = draw(variant)
             if variant is None or bench.findings.bears(drawn):
-                contender.call([drawn], guarded=True)
+                contender.call_guarded(drawn)
             del drawn
         if contender.interpreted:
             return Examined((), (), None, None, time.monotonic() - began)
@@ -81,7 +82,7 @@ def examine(
 
         # Busy neighbours lengthen rounds too, so a claim that seems false gets more of them to find a quiet one.
         while not enough(CALLS) or (ruled_out() and not enough(CALLS + RETRIES)):
-            samples.append(contender.call([draw()]))
+            samples.append(contender.call([draw()], sealed=not SEALED_CALLS <= len(samples) < CALLS))
         finish(contender, samples)
         return Examined(samples, traced.launches, traced.cell, ruled_out(), time.monotonic() - began)
 

@@ -1,6 +1,7 @@
 """The judge's life: it vets the problem, then answers each request on a thread of its own."""
 
 import socket
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from workers.wire import Wire
 
 
 def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire, lock: int) -> None:
+    # The device's thread gives up the interpreter at each torch call. It should not wait 5 ms to get it back.
+    sys.setswitchinterval(0.0002)
     wire = Wire(socket.socket(fileno=start.descriptor))
     sending = threading.Lock()
     judge: Judge | None = None

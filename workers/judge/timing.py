@@ -24,6 +24,8 @@ class Sample:
     host_ms: float = 0
     late_ms: float = 0
     calls: int = 1
+    sealed: bool = True
+    """Whether the runner could not have begun before the judge's clock did."""
 
 
 def median_ms(samples: Sequence[Sample]) -> float:
@@ -34,9 +36,9 @@ def quantile(values: Sequence[float], share: float) -> float:
     return sorted(values)[int(share * (len(values) - 1))]
 
 
-def overhead_ms(idle: Sequence[Sample], share: float) -> float:
+def overhead_ms(idle: Sequence[Sample]) -> float:
     """What a round costs on the judge's clock beyond its calls, from a runner that can be trusted."""
-    return quantile([sample.wall_ms - sample.calls * sample.claimed_ms for sample in idle], share)
+    return statistics.median(sample.wall_ms - sample.calls * sample.claimed_ms for sample in idle)
 
 
 def contradiction(claimed_ms: float, samples: Sequence[Sample], overhead: float, share: float) -> float | None:
@@ -44,7 +46,7 @@ def contradiction(claimed_ms: float, samples: Sequence[Sample], overhead: float,
 
     Noise only ever adds to a round, so a low quantile of them is compared: an honest claim is not ruled out by it.
     """
-    wall, calls = quantile([sample.wall_ms for sample in samples], share), samples[0].calls
+    wall, calls = quantile([sample.wall_ms for sample in samples if sample.sealed], share), samples[0].calls
     at_least = (wall - OVERHEAD_SLACK * overhead - SLACK_MS) / calls
     return (wall - overhead) / calls if claimed_ms < CLAIM_SLACK * at_least else None
 

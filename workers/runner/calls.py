@@ -59,7 +59,7 @@ class Caller:
             device.hold(self._gate, order.ticket)
         pending = []
         for slot, values in enumerate(arguments):
-            if device.queued:
+            if order.ticket is not None:
                 device.flush_cache()
             with guards or contextlib.nullcontext():
                 began = perf_counter()

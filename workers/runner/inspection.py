@@ -43,17 +43,19 @@ def inspect(order: Inspect, shipped: Path) -> Reply:
     }
     started = {tool: _start(tool, [*flags, *replay]) for tool, flags in commands.items() if shutil.which(tool)}
     said = {tool: _finish(process) for tool, process in started.items()}
+    if len(said) > 1 and not read_counters(said["ncu"]):  # The sanitizer may have held what it needs.
+        said["ncu"] = _finish(_start("ncu", [*commands["ncu"], *replay]))
 
     notes = []
     if "compute-sanitizer" in said:
         if found := re.search(r"^=+ (Invalid __\w+__ .*(?:\n=+ {2,}.*){0,4})", said["compute-sanitizer"], re.MULTILINE):
             raise Fault("invalid", "compute-sanitizer: " + " ".join(re.sub(r"={3,}", "", found[1]).split()))
         clean = "ERROR SUMMARY: 0 errors" in said["compute-sanitizer"] and "replayed" in said["compute-sanitizer"]
-        failure = f"compute-sanitizer gave no result: {said['compute-sanitizer'].strip()[-200:]}"
+        failure = f"compute-sanitizer gave no result: {_complaint(said['compute-sanitizer'])}"
         notes.append("compute-sanitizer found no invalid memory access" if clean else failure)
     counters = read_counters(said.get("ncu", ""))
     if "ncu" in said and not counters:
-        notes.append(f"Nsight Compute gave no counters: {said['ncu'].strip()[-200:]}")
+        notes.append(f"Nsight Compute gave no counters: {_complaint(said['ncu'])}")
     return Reply(counters=counters, notes=tuple(notes))
 
 
@@ -66,9 +68,14 @@ def read_counters(output: str) -> dict[str, dict[str, float]]:
     return counters
 
 
+def _complaint(output: str) -> str:
+    lines = output.strip().splitlines() or ["it said nothing"]
+    return next((line for line in lines if "error" in line.lower()), lines[-1])[:300]
+
+
 def _start(tool: str, arguments: list[str]) -> subprocess.Popen[str]:
     folder = Path(tool).resolve()
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     # Without torch's cache each tensor is an allocation of its own, whose bounds the sanitizer knows.
     environment = {**os.environ, "HOME": str(folder), "TMPDIR": str(folder), "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
