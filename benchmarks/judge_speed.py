@@ -84,9 +84,7 @@ class Benchmark:
         variants = self.variants()
         verdicts, seconds = await self.screen(variants)
         held = 1e3 * statistics.median(verdict.device_seconds for verdict in verdicts)
-        print(
-            f"variants: {len(variants) / seconds:.1f} a second over {len(variants)}; each held the device for {held:.0f} ms"
-        )
+        print(f"{len(variants)} variants: {len(variants) / seconds:.1f} a second; each held the device {held:.0f} ms")
 
         variants = self.variants()
         same = variants[len(variants) // 2]

@@ -31,8 +31,8 @@ SOLUTIONS = {
 }
 
 
-def reduced(path: Path, above: int) -> dict[str, object]:
-    """A batch of two, and each size over `above` pulled towards it by a square root, as a power of two."""
+def reduced(path: Path, above: int, batch: int | None) -> dict[str, object]:
+    """A smaller batch, and each size over `above` pulled towards it by a square root, as a power of two."""
 
     def shrink(value: object) -> object:
         if isinstance(value, tuple | list):
@@ -43,7 +43,11 @@ def reduced(path: Path, above: int) -> dict[str, object]:
     for name, _, node in constants.assignments(constants.parse(Problem.load(path).source)):
         if node and all(isinstance(part, ARITHMETIC) for part in ast.walk(node)):
             value = eval(ast.unparse(node))
-            if (small := min(value, 2) if name == "batch_size" and isinstance(value, int) else shrink(value)) != value:
+            if (
+                small := min(value, batch)
+                if name == "batch_size" and batch and isinstance(value, int)
+                else shrink(value)
+            ) != value:
                 sizes[name] = small
     return sizes
 
@@ -64,9 +68,13 @@ async def judge(path: Path, sizes: dict[str, object], device: str, source: str |
 async def judge_reference(path: Path, options: argparse.Namespace) -> tuple[str, str]:
     if not options.reduce:
         return await judge(path, {}, options.device)
-    # Whole networks keep their image sizes. Where shrunken sizes do not fit each other, only the batch shrinks.
-    result = await judge(path, reduced(path, 1024 if path.parent.name == "level3" else 24), options.device)
-    return await judge(path, reduced(path, 1 << 62), options.device) if " raised " in result[1] else result
+    # Whole networks keep their image sizes. Where shrunken sizes do not fit each other, the next way is tried.
+    above = 1024 if path.parent.name == "level3" else 24
+    for way in ((above, 2), (above, None), (1 << 62, 2)):
+        result = await judge(path, reduced(path, *way), options.device)
+        if " raised " not in result[1]:
+            break
+    return result
 
 
 async def main(options: argparse.Namespace) -> int:

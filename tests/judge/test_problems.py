@@ -148,3 +148,10 @@ def test_load_inline_works_and_counts_as_own_code(home):
     assert verdict.status == "correct", verdict.reason
     assert verdict.profile.launches[0].custom
     assert Kernel(source=kernel(forward, top=top)).language == "cpp"
+
+
+def test_a_deep_network_with_untrained_statistics_still_depends_on_its_input(home):
+    init = "self.layers = nn.Sequential(*(m for _ in range(30) for m in (nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())))"
+    with judge_of(problem("return self.layers(x)", init=init), home) as judge:
+        assert judge.screen(kernel("return self.layers(x)", init=init)).status == "correct"
+        assert judge.screen(kernel("return self.layers(x * 0)", init=init)).status == "wrong"

@@ -102,7 +102,7 @@ class Contender:
         return Sample(claimed_ms, wall_ms, timings[0].host_ms, self._late_ms(timings[0]), len(draws), bounds)
 
     def _call_behind_gate(self, draws: Sequence[Draw], order: Call, sealed: bool) -> tuple[Reply, float]:
-        """The host queues the calls first, so launch overhead is on neither clock. Sealed, the inputs come after that."""
+        """The host queues the calls first, so launch overhead is on neither clock. Sealed inputs come later."""
         if not sealed:
             self._reveal(draws)
         self.runner.resume()

@@ -16,7 +16,7 @@ from kernelgrove.problem import ToleranceRule
 from workers import models, tensors
 from workers.devices import Device
 from workers.jobs import PROBLEM_FILE
-from workers.judge import float64, memory
+from workers.judge import float64, memory, weights
 from workers.tensors import Block, Skeleton
 
 
@@ -58,19 +58,23 @@ class Reference:
         with self.blame("Model's constructor"):
             with memory.SizeCheck(self.free_bytes):
                 self.model = self._build(secret)
-            memory.require(2 * sum(tensor.nbytes for tensor in models.weights(self.model).values()), self.free_bytes)
+            size = sum(tensor.nbytes for tensor in models.weights(self.model).values())
+            memory.require(2 * size, self.free_bytes)
             self._wide_model = self._build(secret).to(torch.float64)
-        _randomise(self.model)
-        _copy_widened(self.model, self._wide_model)
-        self.weights = Block.of(models.weights(self.model), keep_strides=False)
-        self.weight_bytes = self.weights.pack(list(models.weights(self.model).values()), device.torch_device)
 
         with memory.SizeCheck(self.free_bytes):
             _, first = self._draw()
         self.inputs = Block.of(first, keep_strides=True)
-        memory.require(self.inputs.size + 2 * self.weights.size, self.free_bytes)
+        memory.require(self.inputs.size + 2 * size, self.free_bytes)
         self.fixed_inputs = all(map(tensors.same_bytes, first.values(), self._draw()[1].values()))
         """Such as samples from a file. They are perturbed, so that no call sees the same values twice."""
+        del first
+
+        with self.blame("the reference"):
+            weights.randomise(self.model, lambda: self._call(self.new_inputs()))
+        weights.copy_widened(self.model, self._wide_model)
+        self.weights = Block.of(models.weights(self.model), keep_strides=False)
+        self.weight_bytes = self.weights.pack(list(models.weights(self.model).values()), device.torch_device)
         self.changed_inputs = self._find_changed_inputs()
         self.records_selections = False
 
@@ -122,6 +126,9 @@ class Reference:
         changed = {f"{name} (changed in place)": given[name] for name in self.changed_inputs}
         return Outputs(skeleton, returned, changed, selections.found)
 
+    def _call(self, inputs: Inputs) -> Any:
+        return self.model(*tensors.unflatten(inputs.skeleton, self.inputs.views(inputs.block)))
+
     def _forward(self, model: torch.nn.Module, skeleton: Skeleton, given: dict[str, torch.Tensor]) -> Any:
         return model(*tensors.unflatten(skeleton, list(given.values())))
 
@@ -163,22 +170,3 @@ class Reference:
             if given[place.name]._version != versions[place.name]
             or not tensors.same_bytes(place.storage(before), place.storage(inputs.block))
         )
-
-
-def _randomise(model: torch.nn.Module) -> None:
-    """Fresh weights hide mistakes: a scale of one and a shift of zero may be left out. Signs are kept."""
-    statistics = [tensor for name, tensor in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
-    for tensor in (*model.parameters(), *statistics):
-        if tensor.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
-            continue
-        if tensor.any():
-            tensor.mul_(torch.empty_like(tensor).uniform_(0.75, 1.25))
-        else:
-            tensor.normal_(0, 0.1)
-
-
-def _copy_widened(model: torch.nn.Module, wide: torch.nn.Module) -> None:
-    wide.load_state_dict(model.state_dict())
-    found = models.weights(model)
-    for name, owner, attribute in models.loose_tensors(wide):
-        setattr(owner, attribute, float64.widened(found[name]))
