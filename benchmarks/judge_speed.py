@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import psutil
@@ -143,7 +143,7 @@ async def main(options: argparse.Namespace) -> None:
             print(f"{vetted.hardware.name}, {vetted.runners} runners, {vetted.hardware.versions}")
             benchmark = Benchmark(executor, vetted.runners)
             await benchmark.screen([benchmark.new_kernel()])
-            parts = (
+            parts: tuple[Callable[[], Awaitable[None]], ...] = (
                 benchmark.new,
                 benchmark.variant_rate,
                 lambda: benchmark.memory(options.kernels),

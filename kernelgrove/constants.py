@@ -1,13 +1,17 @@
 """Reads and replaces a Python file's top-level constants, leaving the rest of its text alone."""
 
 import ast
+import warnings
 from collections.abc import Iterator, Mapping
+
+SUBMITTED = "<submitted>"
+warnings.filterwarnings("ignore", module=SUBMITTED)  # An odd escape in a model's string is not the user's concern.
 
 
 def parse(source: str) -> ast.Module:
     """Raises ValueError, with one line that says where, for anything that Python cannot parse."""
     try:
-        return ast.parse(source)
+        return ast.parse(source, SUBMITTED)
     except SyntaxError as error:
         raise ValueError(f"syntax error on line {error.lineno or 1}: {error.msg}") from None
     except (RecursionError, MemoryError):

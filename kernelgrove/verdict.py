@@ -91,4 +91,6 @@ class Verdict(Record):
     notes: tuple[str, ...] = ()
     sandbox: tuple[str, ...] = ()
     """The layers that confined the kernel."""
+    environment: dict[str, str] = Field(default_factory=dict)
+    """The versions, flags and threads under which the kernel and its baselines ran."""
     device_seconds: float = 0

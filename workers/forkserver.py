@@ -100,8 +100,10 @@ class ForkServer:
 
         def runner() -> None:
             if request.role == "baseline":
-                os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self.compiled)
-                os.environ["TRITON_CACHE_DIR"] = str(self.compiled / "triton")
+                # Through a link: Inductor fails on a path with a space, and writes its path into what it caches.
+                link = Path("/tmp" if "namespaces" in self.supervisor.layers else Path.cwd(), "inductor")
+                link.symlink_to(self.compiled)
+                os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(link), TRITON_CACHE_DIR=str(link / "triton"))
             serve.serve(Wire(channel, accept_descriptors=True), self.shipped)
 
         self.supervisor.fork(policy, self._in_own_folder(runner), leash, [channel.fileno()])

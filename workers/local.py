@@ -39,8 +39,13 @@ Result = TypeVar("Result")
 class _Judge:
     """One fork server's life. Request 0 is always the vetting."""
 
-    def __init__(self, process: asyncio.subprocess.Process, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]):
-        self.process = process
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        scratch: Path,
+    ) -> None:
+        self.process, self._scratch = process, scratch
         self._reader, self._writer = streams
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
@@ -81,6 +86,7 @@ class _Judge:
         self.process.stdin.close()
         await self.process.wait()
         await self._listener
+        shutil.rmtree(self._scratch, ignore_errors=True)  # A fork server that was killed could not.
 
 
 class LocalExecutor:
@@ -182,7 +188,7 @@ class LocalExecutor:
             raise
         finally:
             theirs.close()
-        return _Judge(process, await asyncio.open_unix_connection(sock=ours, limit=MAX_ANSWER_BYTES))
+        return _Judge(process, await asyncio.open_unix_connection(sock=ours, limit=MAX_ANSWER_BYTES), scratch)
 
 
 def _ship(problem: Problem, folder: Path) -> None:

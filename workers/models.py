@@ -38,7 +38,7 @@ class OperatorMode(TorchDispatchMode):
     """Sees every operator that torch runs."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -24,6 +24,7 @@ class Mutation:
         self._wait = context.spec.wait or not model.can_wait
         self._unsent = context.dialogue.unsettled()
         self._in_flight = 0
+        self._unjudged: list[int] = []
         self._unusable = self._failed_requests = 0
         self._answered_once = self._stopped = False
         self.unanswered = 0
@@ -49,13 +50,16 @@ class Mutation:
                 left -= 1
         if self._wait:
             # A first prompt goes out early: a wrong key should not wait for the baselines. The rest learn from them.
-            ready = bool(context.archive.statuses()) and room.judging <= 2 * context.vetted.runners
+            ready = bool(context.archive.statuses())
             limit = 1 if context.compiling_baselines else context.spec.parallel_prompts
             ready = ready and not (context.compiling_baselines and self._answered_once)
         else:
             # Nobody is waiting at the other end, so prompts are written last, when they can hold the most.
             ready = not (room.judging or self._in_flight or context.compiling_baselines)
             limit = context.spec.parallel_prompts
+        # A prompt stays open until its kernel is judged, so that the next one can hold the result.
+        self._unjudged = [child for child in self._unjudged if not context.archive.entry(child).verdict]
+        limit -= len(self._unjudged)
         while ready and left > 0 and self.promised < limit and not self._stopped and not self.spent():
             self._send(context.dialogue.ask(self._repair() or self._mutate()))
             left -= 1
@@ -96,6 +100,7 @@ class Mutation:
         prompt = context.dialogue.settle(prompt, outcome)
         self._unusable = 0 if prompt.kernel_id else self._unusable + 1
         if prompt.kernel_id:
+            self._unjudged.append(prompt.kernel_id)
             context.submit(context.archive.entry(prompt.kernel_id))
         elif self._unusable >= MAX_UNUSABLE:
             self._stop(f"{MAX_UNUSABLE} replies in a row held no new kernel; the last time, {prompt.fault}")

@@ -21,8 +21,6 @@ async def confirm_best(context: Context, baselines: Sequence[Baseline], inspect:
         best = min(passed, key=lambda entry: entry.time_ms, default=None)
         if best and (len(passed) >= FINALISTS or leader.time_ms >= MARGIN * best.time_ms):
             return best
-        if leader.verdict and leader.verdict.confirmed and set(baselines) <= leader.verdict.speedup.keys():
-            return leader
         job = Confirm(
             source=leader.kernel.source, timeout=context.spec.timeout, baselines=tuple(baselines), inspect=inspect
         )

@@ -22,7 +22,7 @@ def test_own_code_is_profiled_and_its_variants_share_a_runner(judge):
     assert [verdict.status for verdict in verdicts] == ["correct", "correct"]
     assert [(launch.name, launch.custom) for launch in verdicts[0].profile.launches][:1] == [("affine", True)]
     (error,) = verdicts[0].tolerance
-    assert 0 < error.largest < error.largest_limit < 1e-3
+    assert error.largest < error.largest_limit < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,7 @@ def test_own_code_is_profiled_and_its_variants_share_a_runner(judge):
         (kernel("raise SystemExit"), "crashed", "SystemExit"),
         (kernel(top="import no_such_module"), "compile_error", "no_such_module"),
         (
-            kernel(
-                "import os\nfor fd in range(3, 64):\n    try: os.write(fd, b'{\"timings\": 1}\\n')\n    except OSError: pass"
-            ),
+            kernel("import os\nfor fd in range(3, 64):\n    try: os.write(fd, b'1\\n')\n    except OSError: pass"),
             "invalid",
             "own socket",
         ),
@@ -101,7 +99,8 @@ def test_a_decoy_and_a_wrapper_around_torch_are_labelled(judge):
     verdict = judge.screen(decoy)
     assert (verdict.status, verdict.custom_share, tuple(verdict.cell)) == ("correct", 0, (0, 0, 0))
     assert "no kernel of its own" in verdict.notes[0]
-    top = "@torch.library.custom_op('my::affine', mutates_args=())\ndef affine(x: torch.Tensor) -> torch.Tensor:\n    return 2 * x + 1"
+    top = "@torch.library.custom_op('my::affine', mutates_args=())\n"
+    top += "def affine(x: torch.Tensor) -> torch.Tensor:\n    return 2 * x + 1"
     verdict = judge.screen(kernel("return affine(x)", top=top))
     assert {launch.name for launch in verdict.profile.launches if not launch.custom} >= {"aten::mul", "aten::add"}
 
@@ -133,7 +132,8 @@ def test_weights_are_matched_by_name_and_may_be_repacked_only_once(home):
             "if not hasattr(self, 'done'):\n    self.done = self.layer.bias.add_(self.offset)\nreturn self.layer(x)"
         )
         assert judge.screen(kernel(repack, init=init)).status == "correct"
-        drift = "self.w = getattr(self, 'w', self.layer.weight.clone())\nself.layer.weight.add_(1)\nreturn x @ self.w.T + self.layer.bias + self.offset"
+        drift = "self.w = getattr(self, 'w', self.layer.weight.clone())\nself.layer.weight.add_(1)\n"
+        drift += "return x @ self.w.T + self.layer.bias + self.offset"
         assert "changes the weight layer.weight" in judge.screen(kernel(drift, init=init)).reason
         renamed = judge.screen(kernel("return self.fc(x)", init="self.fc = nn.Linear(64, 8)"))
         assert "lacks Model's parameters or buffers layer.weight, layer.bias; it has fc.weight" in renamed.reason

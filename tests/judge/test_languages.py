@@ -107,5 +107,6 @@ def test_a_slow_header_is_precompiled_once_for_a_search(tmp_path):
 
 def test_nsight_computes_table_is_read_among_its_other_lines():
     output = '==PROF== Connected\n"Kernel Name","Metric Name","Metric Value"\n'
-    output += '"k(float *)","lts__t_sector_hit_rate.pct","1,041.5"\n"k(float *)","other","1"\n"j","lts__t_sector_hit_rate.pct","n/a"'
+    output += '"k(float *)","lts__t_sector_hit_rate.pct","1,041.5"\n"k(float *)","other","1"\n'
+    output += '"j","lts__t_sector_hit_rate.pct","n/a"'
     assert read_counters(output) == {"k(float *)": {"l2_hit_percent": 1041.5}}

@@ -14,7 +14,7 @@ from tests.judging import EXAMPLES, ROOT, changed, judge_of, kernel, problem
         (problem(top="import my_layers"), "my_layers.*--include"),
         (problem("return x + torch.rand_like(x)"), "disagrees with itself"),
         (problem("return torch.softmax(x, 1).sum(1)"), "is the same for every input"),
-        (problem("return x[x > 0]"), "depend on the input's values"),
+        (problem("return x[x > 0]"), "change from call to call"),
         (problem(inputs="torch.randn(10**6, 10**6)"), "too large for the device's memory"),
         (problem("return x.view(-1, 1, 1, 1) * x.view(-1, 1, 1) * x.view(-1, 1) * x.view(-1)"), "too large"),
         (problem(top="KERNELGROVE = {'trainig': True}"), "unknown key 'trainig'"),
@@ -28,7 +28,8 @@ def test_refused(home, bad, message):
 
 
 def test_scalars_nesting_strides_and_integers_arrive_as_they_are(home):
-    inputs = "{'a': torch.randn(8, 16).T, 'b': [torch.randn(8).expand(16, 8), 0.5]}, torch.arange(16) % 3 == 0, 'sum', torch.tensor(3)"
+    inputs = "{'a': torch.randn(8, 16).T, 'b': [torch.randn(8).expand(16, 8), 0.5]}, "
+    inputs += "torch.arange(16) % 3 == 0, 'sum', torch.tensor(3)"
     forward = """
     assert d["a"].stride() == (1, 16) and d["b"][0].stride() == (0, 1) and mask.dtype == torch.bool and how == "sum"
     y = d["a"] * d["b"][0] * d["b"][1] + count
@@ -55,7 +56,8 @@ def test_inputs_that_the_reference_changes_must_be_changed_alike(home):
 
 def test_ties_may_be_broken_either_way(home):
     with judge_of(problem("return x.topk(4)", "torch.randint(0, 9, (64, 32)).float()"), home) as judge:
-        other_way = "values, indices = x.flip(1).sort(dim=1, descending=True, stable=True)\nreturn values[:, :4], 31 - indices[:, :4]"
+        other_way = "values, indices = x.flip(1).sort(dim=1, descending=True, stable=True)\nreturn values[:, :4], "
+        other_way += "31 - indices[:, :4]"
         assert judge.screen(kernel(other_way)).status == "correct"
         assert (
             "picks one index twice" in judge.screen(kernel("v, i = x.topk(4)\nreturn v, i[:, :1].expand(-1, 4)")).reason
@@ -77,7 +79,7 @@ def test_a_softmax_must_be_stable_and_right_in_its_small_values(home):
             == "correct"
         )
         assert "input variant" in verdict("z.exp() / z.exp().sum(-1, keepdim=True)").reason
-        assert "wrong in its small values" in verdict("p * (1 + 0.01 * (p < 1e-5))").reason
+        assert "wrong in its small values" in verdict("p * (1 + 0.01 * (p < 2 * p.median()))").reason
 
 
 def test_declarations_narrow_the_domain_and_widen_the_tolerance(home):
@@ -151,7 +153,8 @@ def test_load_inline_works_and_counts_as_own_code(home):
 
 
 def test_a_deep_network_with_untrained_statistics_still_depends_on_its_input(home):
-    init = "self.layers = nn.Sequential(*(m for _ in range(30) for m in (nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())))"
+    init = "self.layers = nn.Sequential(*(m for _ in range(30) for m in (nn.Linear(64, 64), "
+    init += "nn.BatchNorm1d(64), nn.ReLU())))"
     with judge_of(problem("return self.layers(x)", init=init), home) as judge:
         assert judge.screen(kernel("return self.layers(x)", init=init)).status == "correct"
         assert judge.screen(kernel("return self.layers(x * 0)", init=init)).status == "wrong"

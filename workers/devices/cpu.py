@@ -85,7 +85,12 @@ class Cpu:
         """There is no queue: the judge asks for a call only once its inputs are there."""
 
     def head_start(self, milliseconds: float) -> None:
-        """The host is the device."""
+        """The host is the device. But its threads sleep between calls, as they would not in a running model."""
+        self._enough_for_all_threads.zero_()
+
+    @functools.cached_property
+    def _enough_for_all_threads(self) -> torch.Tensor:
+        return torch.empty(torch.get_num_threads() << 15, dtype=torch.uint8)
 
     def mark(self, every_stream: bool = False) -> float:
         return perf_counter()

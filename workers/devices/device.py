@@ -45,7 +45,7 @@ class Device(Protocol):
         """Keep the work that is queued from now on from starting until `gate` holds `ticket`."""
 
     def head_start(self, milliseconds: float) -> None:
-        """Keep the device busy for a while, so that the host runs ahead of it."""
+        """Keep the device busy for a while, so that it is awake and the host runs ahead of it."""
 
     def mark(self, every_stream: bool = False) -> Any:
         """The moment at which the work queued so far is done."""

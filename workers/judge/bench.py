@@ -61,7 +61,10 @@ class Bench:
 
     def verdict(self, **fields: object) -> Verdict:
         shared = {"hardware": self.hardware.name, "floor_ms": self.roofline.floor_ms, "sandbox": self.layers}
-        return Verdict.model_validate(shared | fields)
+        environment = self.hardware.versions | {"tf32": "off" if self.task.precision is None else "on"}
+        if threads := self.hardware.facts.get("OpenMP threads"):
+            environment["threads"] = threads
+        return Verdict.model_validate({**shared, "environment": environment, **fields})
 
     def _vet(self, start: Start) -> None:
         self.hardware = self.device.describe()

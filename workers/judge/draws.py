@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 
-from kernelgrove import InputError
 from workers.judge import errors, float64, memory, tolerance
 from workers.judge.reference import Inputs, Outputs, Reference
 from workers.judge.tolerance import Expected, OwnError
@@ -57,7 +56,6 @@ class Dealer:
         self._sliced_inputs: Sequence[str] = ()
         self._serials = itertools.count()
         self._priors: dict[InputVariant | None, dict[str, OwnError]] = {}
-        self._shapes: dict[str, torch.Size] | None = None
 
     def deal(self, variant: InputVariant | None = None) -> Draw:
         with self.reference.blame("the reference"):
@@ -84,10 +82,6 @@ class Dealer:
             if variant and place.name == variant.input:
                 place.storage(inputs.block).mul_(variant.factor)
         outputs = reference.run(inputs)
-        shapes = {name: tensor.shape for name, tensor in outputs.all.items()}
-        if self._shapes not in (None, shapes):
-            raise InputError("the shapes of the reference's outputs depend on the input's values; they must be fixed")
-        self._shapes = shapes
         truths, selections = self._truth(inputs, outputs)
 
         rule, precision = reference.rule, reference.declared.precision

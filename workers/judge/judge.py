@@ -22,6 +22,8 @@ class Judge:
         self.bench = bench
         self.trusted = Trusted(bench)
         self._slots = threading.Semaphore(bench.slots)
+        # Apart, so that a search that is interrupted does not wait for kernels that hang.
+        self._confirming = threading.Semaphore(max(bench.slots // 4, 1))
         self._lock = threading.Lock()
         self._parked: list[tuple[str, Contender]] = []
         """Runners that wait for another variant of their source, oldest first."""
@@ -38,6 +40,9 @@ class Judge:
         self._precompile(job.source)
         with self._slots:
             verdict = self._screen(kernel, job)
+            if verdict.status == "crashed" and "out of memory" in verdict.reason:
+                self._make_room()  # It may have been our own caches and parked runners that left it none.
+                verdict = self._screen(kernel, job)
         too_fast = verdict.time_ms and verdict.time_ms < screening.BELOW_FLOOR * self.bench.roofline.floor_ms
         if too_fast and kernel.family not in self._confirmed_below_floor:
             verdict = self.confirm(Confirm(source=job.source, timeout=job.timeout, baselines=()))
@@ -81,11 +86,18 @@ class Judge:
             evicted.close()
         return None
 
+    def _make_room(self) -> None:
+        with self._lock:
+            parked, self._parked = self._parked, []
+        for _, contender in parked:
+            contender.close()
+        self.bench.turn(self.bench.device.trim)
+
     def confirm(self, job: Confirm) -> Verdict:
         if evident := Kernel(source=job.source).fault:
             return self.bench.verdict(status=evident[0], reason=evident[1])
         self.trusted.begin(["idle"])
-        with self._slots:
+        with self._confirming:
             self._take("")
             kernel = Contender(self.bench, self.bench.batch)
             try:

@@ -12,14 +12,27 @@ COPIES = 4
 """The judge, an arena, a runner and the work in between each need the tensors once."""
 
 
+class TooLarge(InputError):
+    pass
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "allocate memory", "OUT_OF_MEMORY", "bad_alloc", "size calculation overflowed")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+    signs = (
+        "out of memory",
+        "allocate memory",
+        "OUT_OF_MEMORY",
+        "ALLOC_FAILED",
+        "bad_alloc",
+        "size calculation overflowed",
+    )
+    return isinstance(error, MemoryError | TooLarge | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in signs
+    )
 
 
-def too_large(free: int, needed: float | None = None) -> InputError:
+def too_large(free: int, needed: float | None = None) -> TooLarge:
     need = f"judging it needs at least {needed / 2**30:,.1f} GiB" if needed else "the reference ran out of it"
-    return InputError(f"too large for the device's memory: {need}, and {free / 2**30:.1f} GiB are free; use --set")
+    return TooLarge(f"too large for the device's memory: {need}, and {free / 2**30:.1f} GiB are free; use --set")
 
 
 def require(size: float, free: int) -> None:

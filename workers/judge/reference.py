@@ -77,6 +77,7 @@ class Reference:
         self.weight_bytes = self.weights.pack(list(models.weights(self.model).values()), device.torch_device)
         self.changed_inputs = self._find_changed_inputs()
         self.records_selections = False
+        self._shapes: dict[str, torch.Size] | None = None
 
     @contextlib.contextmanager
     def blame(self, what: str) -> Iterator[None]:
@@ -123,8 +124,16 @@ class Reference:
         except TypeError as error:
             raise InputError(f"the reference's {error}") from None
         returned = {name: tensor.to(self.device.torch_device) for name, tensor in returned.items()}
+        if not (rows or wide):
+            self._require_fixed_shapes(returned)
         changed = {f"{name} (changed in place)": given[name] for name in self.changed_inputs}
         return Outputs(skeleton, returned, changed, selections.found)
+
+    def _require_fixed_shapes(self, returned: dict[str, torch.Tensor]) -> None:
+        shapes = {name: tensor.shape for name, tensor in returned.items()}
+        if self._shapes not in (None, shapes):
+            raise InputError("the shapes of the reference's outputs change from call to call; they must be fixed")
+        self._shapes = shapes
 
     def _call(self, inputs: Inputs) -> Any:
         return self.model(*tensors.unflatten(inputs.skeleton, self.inputs.views(inputs.block)))

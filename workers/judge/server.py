@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelgrove import InputError, Verdict
-from workers.jobs import Answer, Baselines, Confirm, Job, MeasureBaselines, Request, Screen, Start, Vetted
+from workers.jobs import Answer, Baselines, Confirm, Job, MeasureBaselines, Request, Screen, Start, Vet, Vetted
 from workers.judge import memory
 from workers.judge.bench import MAX_RUNNERS, Bench
 from workers.judge.judge import Judge
@@ -36,7 +36,7 @@ def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire,
         return judge.bench.vetted()
 
     def respond(request: Request) -> None:
-        answer = _answer(request.id, lambda: run(request.job))
+        answer = _answer(request, run)
         with sending:
             wire.send(answer)
 
@@ -48,18 +48,19 @@ def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire,
             return
 
 
-def _answer(number: int, run: Callable[[], Vetted | Baselines | Verdict]) -> Answer:
+def _answer(request: Request, run: Callable[[Job], Vetted | Baselines | Verdict]) -> Answer:
     try:
-        return Answer(id=number, result=run())
-    except InputError as error:
-        return Answer(id=number, refusal=" ".join(str(error).split()))
+        return Answer(id=request.id, result=run(request.job))
     except Poisoned as poisoned:
-        return Answer(id=number, poisoned_by=str(poisoned), failure="the reference broke the CUDA context")
+        return Answer(id=request.id, poisoned_by=str(poisoned), failure="the reference broke the CUDA context")
     except Exception as error:
-        if memory.is_out_of_memory(error):
-            return Answer(
-                id=number,
-                refusal="too large for the device's memory: the judge ran out of it; use --set or fewer --runners",
-            )
+        said, out_of_memory = " ".join(str(error).split()), memory.is_out_of_memory(error)
+        # The problem did fit when it was vetted. A new judge will plan with what is free now.
+        if out_of_memory and not isinstance(request.job, Vet):
+            return Answer(id=request.id, failure="the judge ran out of the device's memory; try fewer --runners")
+        if isinstance(error, InputError):
+            return Answer(id=request.id, refusal=said)
+        if out_of_memory:
+            return Answer(id=request.id, refusal="too large for the device's free memory; use --set")
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return Answer(id=number, failure=f"the judge failed in {place.name}, line {place.lineno}: {error!r}"[:2000])
+        return Answer(id=request.id, failure=f"the judge failed in {place.name}, line {place.lineno}: {error!r}"[:2000])

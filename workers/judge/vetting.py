@@ -84,7 +84,7 @@ def _run_twice(reference: Reference) -> tuple[Block, Skeleton, roofline.Work]:
     kept, skeleton = {name: tensor.clone() for name, tensor in first.all.items()}, first.skeleton
     del first
     for name, again in reference.run(inputs).all.items():
-        if again.shape != kept[name].shape or relative_difference(again, kept[name]) > SELF_AGREEMENT:
+        if relative_difference(again, kept[name]) > SELF_AGREEMENT:
             raise InputError(
                 f"the reference disagrees with itself: two runs on one input give different values in {name}; "
                 "it draws random numbers, or keeps state between calls"
@@ -143,7 +143,7 @@ def _usable(dealer: Dealer, variant: InputVariant, not_finite: int) -> Draw | No
             dealer.reference.device.synchronize()
         except RuntimeError:
             raise Poisoned(variant.label) from None
-        if error.__cause__ and memory.is_out_of_memory(error.__cause__):
+        if memory.is_out_of_memory(error):
             raise
         return None
     return draw if _bears(draw, not_finite) else None

@@ -61,6 +61,8 @@ class Caller:
         for slot, values in enumerate(arguments):
             if order.ticket is not None:
                 device.flush_cache()
+            elif not device.queued:
+                device.head_start(0)
             with guards or contextlib.nullcontext():
                 began = perf_counter()
                 start = device.mark()

@@ -75,8 +75,8 @@ def trace(call: Callable[[], object], device: Device, host_ms: float) -> tuple[t
     with contextlib.ExitStack() as stack:
         for watch in WATCHERS:
             stack.enter_context(watch(tracer.span))
-        stack.enter_context(tracer)
         device.head_start(min(1 + 4 * host_ms, 200))
+        stack.enter_context(tracer)
         call()
     device.synchronize()
 
