@@ -214,7 +214,7 @@ def judge_environment() -> dict[str, str]:
         "HOME": str(Path.home()),
         "TMPDIR": tempfile.gettempdir(),
         # Idle OpenMP threads spin only briefly, so that the judge's do not slow a kernel that is being timed.
-        "GOMP_SPINCOUNT": "3000",
+        "GOMP_SPINCOUNT": "10000",
         "KMP_BLOCKTIME": "0",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from pathlib import Path
 
 import psutil
@@ -10,8 +11,21 @@ import psutil
 CGROUP = Path("/sys/fs/cgroup")
 
 
+def core_numbers() -> list[int]:
+    """One logical core of each physical one first, then their siblings."""
+
+    def is_sibling(number: int) -> bool:
+        with contextlib.suppress(OSError):
+            siblings = Path(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list").read_text()
+            return re.split(r"\D", siblings)[0] != str(number)
+        return False
+
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return sorted(sorted(allowed), key=is_sibling)
+
+
 def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(core_numbers())
     with contextlib.suppress(OSError, ValueError):
         quota, period = (CGROUP / "cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))

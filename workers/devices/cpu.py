@@ -30,6 +30,7 @@ class Cpu:
         with contextlib.suppress(AttributeError):
             for option, value in ((M_MMAP_MAX, 0), (M_ARENA_MAX, 1), (M_TRIM_THRESHOLD, 2**31 - 1)):
                 self._libc.mallopt(option, value)
+        self._cores = resources.core_numbers()
         self._caches = _cache_sizes()
         self.cache_bytes = min(max(self._caches.values(), default=32 << 20), MAX_FLUSH_BYTES)
 
@@ -85,8 +86,21 @@ class Cpu:
         """There is no queue: the judge asks for a call only once its inputs are there."""
 
     def head_start(self, milliseconds: float) -> None:
-        """The host is the device. But its threads sleep between calls, as they would not in a running model."""
+        """Wake the threads, each on a core of its own, as they would be in a running model.
+
+        Left to itself the scheduler often wakes two on one core, which triples a short kernel's time. They are
+        released again at once, since any thread that the kernel starts would inherit the narrow affinity.
+        """
+        if not hasattr(os, "sched_setaffinity") or torch.get_num_threads() == 1:
+            return
+        threads = sorted(map(int, os.listdir("/proc/self/task")))
+        with contextlib.suppress(OSError):  # A thread may just have ended.
+            for thread, core in zip(threads, self._cores, strict=False):
+                os.sched_setaffinity(thread, {core})
         self._enough_for_all_threads.zero_()
+        for thread in threads:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(thread, self._cores)
 
     @functools.cached_property
     def _enough_for_all_threads(self) -> torch.Tensor:

@@ -31,9 +31,8 @@ REFUSED = {
     "kexec_load": (246, 104),
     "reboot": (169, 142),
 }
-# These report success and do nothing, since build tools and OpenMP call them. The group is how a runner is paused
-# and ended, and a kernel has the same cores as its baselines.
-IGNORED = {"setpgid": (109, 154), "setsid": (112, 157), "sched_setaffinity": (203, 122)}
+# These report success and do nothing. Build tools call them, and the group is how a runner is paused and ended.
+IGNORED = {"setpgid": (109, 154), "setsid": (112, 157)}
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 ALLOW, FAIL = 0x7FFF0000, 0x50000
