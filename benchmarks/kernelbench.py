@@ -68,8 +68,9 @@ async def judge(path: Path, sizes: dict[str, object], device: str, source: str |
 async def judge_reference(path: Path, options: argparse.Namespace) -> tuple[str, str]:
     if not options.reduce:
         return await judge(path, {}, options.device)
-    # Whole networks keep their image sizes. Where shrunken sizes do not fit each other, the next way is tried.
-    above = 1024 if path.parent.name == "level3" else 24
+    # Whole networks keep their image sizes, but for one that attends over every pixel.
+    above = 1024 if path.parent.name == "level3" and path.stem != "31_VisionAttention" else 24
+    # Where shrunken sizes do not fit each other, the next way is tried.
     for way in ((above, 2), (above, None), (1 << 62, 2)):
         result = await judge(path, reduced(path, *way), options.device)
         if " raised " not in result[1]:

@@ -213,8 +213,9 @@ def judge_environment() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(paths),
         "HOME": str(Path.home()),
         "TMPDIR": tempfile.gettempdir(),
-        # Idle OpenMP threads spin only briefly, so that the judge's do not slow a kernel that is being timed.
-        "GOMP_SPINCOUNT": "10000",
+        # Idle OpenMP threads spin for about a millisecond: long enough to be awake when a kernel needs them,
+        # and not so long that the judge's own get in its way.
+        "GOMP_SPINCOUNT": "40000",
         "KMP_BLOCKTIME": "0",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -1,6 +1,7 @@
 """The runners that the judge trusts: eager, torch.compile, max-autotune, the control, and an idle one."""
 
 import random
+import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -53,7 +54,7 @@ class Trusted:
             except Fault as fault:
                 if name == "idle":
                     raise RuntimeError(f"the idle runner failed: {fault.reason}") from None
-                warnings.append(f"the baseline `{name}` failed and is left out: {' '.join(fault.reason.split())[:400]}")
+                warnings.append(f"the baseline `{name}` failed and is left out: {_gist(fault.reason)}")
         return contenders, warnings
 
     def _start(self, name: Name) -> Contender:
@@ -110,6 +111,12 @@ class Trusted:
             return samples
 
         return self.bench.turn(rounds, [contender.runner for contender in contenders.values()])
+
+
+def _gist(reason: str) -> str:
+    """A compiler's complaint comes after a long command line."""
+    lines = reason.splitlines()
+    return " ".join([lines[0], *[line for line in lines[1:] if re.search(r"[Ee]rror:|cannot", line)][:3]])[:400]
 
 
 def one_round(contenders: Mapping[str, Contender], draws: Sequence[Draw]) -> Iterator[tuple[str, Sample]]:

@@ -10,6 +10,7 @@ import torch
 
 from kernelgrove import Kernel
 from workers import models
+from workers.runner import inductor
 from workers.runner.messages import Fault, Task
 
 COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
@@ -63,6 +64,8 @@ def with_weights(
 def as_baseline(model: torch.nn.Module, name: str, task: Task) -> Callable[..., Any]:
     forward: Callable[..., Any] = model
     if name in COMPILE_MODES:
+        if task.device == "cpu":
+            inductor.allow_spaces_in_torchs_path()
         forward = torch.compile(model, mode=COMPILE_MODES[name], dynamic=False)
     if task.precision in (None, "tf32"):
         return forward
