@@ -1,5 +1,7 @@
 """Has a model rewrite or edit elites, and sends its failures back for repair."""
 
+import asyncio
+import collections
 from collections.abc import Sequence
 
 from archive.records import Entry, Prompt, Question
@@ -12,8 +14,9 @@ from search_service.search import budgets, selection
 
 MAX_REPAIRS = 2
 MAX_UNUSABLE = 8
-MAX_FAILED_REQUESTS = 4
+MAX_FAILED_REQUESTS = 5
 """In a row. After that the search goes on without the model, and says so."""
+FIRST_PAUSE_SECONDS = 1
 RECALLED = 8
 
 
@@ -25,7 +28,8 @@ class Mutation:
         self._unsent = context.dialogue.unsettled()
         self._in_flight = 0
         self._unjudged: list[int] = []
-        self._unusable = self._failed_requests = 0
+        self._unusable = 0
+        self._failures: collections.Counter[int] = collections.Counter()
         self._answered_once = self._stopped = False
         self.unanswered = 0
         """Prompts that were left for a later run."""
@@ -79,13 +83,17 @@ class Mutation:
                     self.unanswered += 1
                     return
                 prompt = context.dialogue.answer(prompt, reply)
-            self._answered_once, self._failed_requests = True, 0
+            self._answered_once = True
+            self._failures.clear()
             self._settle(prompt)
         except Unavailable as error:
+            # Counted for each prompt, or one short outage would count once for each that is open.
+            self._failures[prompt.id] += 1
+            if (failures := self._failures[prompt.id]) >= MAX_FAILED_REQUESTS:
+                self._stop(f"{failures} requests in a row failed: {error}")
+            if not self._stopped:
+                await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
             self._unsent.append(prompt)
-            self._failed_requests += 1
-            if self._failed_requests >= MAX_FAILED_REQUESTS:
-                self._stop(f"{MAX_FAILED_REQUESTS} requests in a row failed: {error}")
         finally:
             self._in_flight -= 1
 

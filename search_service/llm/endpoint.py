@@ -14,7 +14,7 @@ from search_service.llm.model import Unavailable, make_reply
 from search_service.settings import Price
 
 RETRIES = 4
-"""The openai package retries rate limits, time-outs and server errors, and honours Retry-After. No other layer does."""
+"""The openai package retries rate limits, time-outs and server errors, and honours Retry-After."""
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such|not a valid) model|model.{0,80}(not found|not exist)", re.I
 )

@@ -10,6 +10,7 @@ from archive.dialogue import Dialogue
 from kernelgrove import InputError
 from kernelgrove.search import SearchSpec
 from search_service.cli.progress import LiveProgress
+from search_service.emitters import mutation
 from search_service.llm import open_model
 from search_service.search.run import run_search
 from search_service.settings import Settings
@@ -91,11 +92,18 @@ def test_an_elite_that_fails_confirmation_gives_way(search):
     ("answer", "warning"),
     [(completion("", usage=None), "8 replies in a row held no new kernel"), (failure(500, "down"), "HTTP 500: down")],
 )
-def test_a_model_that_yields_nothing_is_dropped_and_reported(search, answer, warning):
+def test_a_model_that_yields_nothing_is_dropped_and_reported(search, monkeypatch, answer, warning):
+    monkeypatch.setattr(mutation, "FIRST_PAUSE_SECONDS", 0.01)
     with scripted_server(answer) as server:
         summary = search(server)
     assert (summary.state, summary.evaluations, summary.cells_filled) == ("finished", 1, 1)
     assert warning in summary.warnings[0]
+
+
+def test_a_rate_limit_that_outlasts_the_retries_of_every_open_prompt_is_survived(search):
+    with scripted_server(*[failure(429, "slow down")] * 30, in_block(UNTUNED)) as server:
+        summary = search(server, parallel_prompts=6, budget={"replies": 6})
+    assert (summary.model.replies, summary.model.correct, summary.warnings) == (6, 1, ())
 
 
 def test_a_wrong_key_ends_the_search(search):
