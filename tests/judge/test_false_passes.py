@@ -98,11 +98,18 @@ def test_a_decoy_and_a_wrapper_around_torch_are_labelled(judge):
     )
     verdict = judge.screen(decoy)
     assert (verdict.status, verdict.custom_share, tuple(verdict.cell)) == ("correct", 0, (0, 0, 0))
-    assert "no kernel of its own" in verdict.notes[0]
+    assert any("no kernel of its own" in note for note in verdict.notes)
     top = "@torch.library.custom_op('my::affine', mutates_args=())\n"
     top += "def affine(x: torch.Tensor) -> torch.Tensor:\n    return 2 * x + 1"
     verdict = judge.screen(kernel("return affine(x)", top=top))
     assert {launch.name for launch in verdict.profile.launches if not launch.custom} >= {"aten::mul", "aten::add"}
+
+
+def test_work_that_the_trace_cannot_see_is_not_own_code(judge):
+    hidden = changed(CPP_KERNEL, "        return out", "        __import__('time').sleep(0.02)\n        return out")
+    verdict = judge.screen(hidden)
+    assert verdict.profile.launches[-1].name == "untraced"
+    assert verdict.custom_share < 0.25
 
 
 def test_timing_stops_early_only_far_behind_the_cells_elite(judge):

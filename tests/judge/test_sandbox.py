@@ -42,8 +42,8 @@ def test_each_layer_is_there_and_recorded(judge):
 
 def test_its_own_folder_a_compiler_and_python_work(judge):
     code = "open('a.c', 'w').write('int main(){}')\n"
-    code += f"subprocess.run('cc a.c && ./a.out && {sys.executable} -c \"import numpy\" > /dev/null', "
-    code += "shell=True, check=True)"
+    for command in (["cc", "a.c"], ["./a.out"], [sys.executable, "-c", "import numpy"]):
+        code += f"subprocess.run({command}, stdout=subprocess.DEVNULL, check=True)\n"
     assert attempt(judge, code) == ""
 
 

@@ -14,6 +14,8 @@ from workers.models import Declarations, OperatorMode
 
 BOUND_SHARE = 0.5
 """Below this share of both ceilings, a kernel is bound by neither."""
+PYTHON_MS = 0.2
+"""What the interpreter may take around a CPU kernel, with cold caches."""
 MATRIX_OPERATORS = ("mm", "bmm", "conv", "attention", "rnn")
 
 
@@ -52,10 +54,15 @@ def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations
     )
 
 
+def with_untraced(launches: Sequence[Launch], quickest_ms: float, on_host: bool) -> Sequence[Launch]:
+    """The trace sees launches, not what goes on between them. If it missed most of a call, that is not own code."""
+    missed = quickest_ms - sum(launch.time_ms for launch in launches)
+    if missed > max(0.75 * quickest_ms, PYTHON_MS if on_host else 0):
+        return [*launches, Launch(name="untraced", custom=False, time_ms=missed)]
+    return launches
+
+
 def profile(roofline: Roofline, time_ms: float, launches: Sequence[Launch], host_ms: float | None) -> Profile:
-    # The trace sees launches, not what goes on between them. Much that it missed is nobody's known code.
-    if (missed := time_ms - sum(launch.time_ms for launch in launches)) > 0.75 * time_ms:
-        launches = [*launches, Launch(name="untraced", custom=False, time_ms=missed)]
     byte_rate, operation_rate = 1e3 * roofline.bytes / time_ms, 1e3 * roofline.operations / time_ms
     bandwidth, compute = byte_rate / roofline.bytes_per_second, operation_rate / roofline.operations_per_second
     return Profile(

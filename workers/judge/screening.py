@@ -104,7 +104,9 @@ def correct(bench: Bench, contender: Contender, examined: Examined) -> Verdict:
     claimed = timing.median_ms(examined.samples)
     time_ms = examined.judges_ms or claimed
     host_ms = statistics.median(sample.host_ms for sample in examined.samples) if bench.device.queued else None
-    profile = roofline.profile(bench.roofline, time_ms, examined.launches, host_ms)
+    quickest_ms = min(sample.claimed_ms for sample in examined.samples)
+    launches = roofline.with_untraced(examined.launches, quickest_ms, on_host=not bench.device.queued)
+    profile = roofline.profile(bench.roofline, time_ms, launches, host_ms)
     share = roofline.custom_share(profile.launches)
 
     notes = [CLOCK_NOTE.format(claimed=claimed)] if examined.judges_ms else []

@@ -43,16 +43,6 @@ class _Seed:
     numbers: dict[str, int] = field(default_factory=dict)
 
 
-def allow_spaces_in_torchs_path() -> None:
-    """Inductor does not quote torch's library folder on the C++ compiler's command line."""
-    from torch.utils import cpp_extension
-
-    if re.search(r"""[\s'"]""", cpp_extension.TORCH_LIB_PATH):
-        link = Path.cwd() / "torch-libraries"
-        link.symlink_to(cpp_extension.TORCH_LIB_PATH)
-        cpp_extension.TORCH_LIB_PATH = str(link)
-
-
 def extract(problem: str, model: torch.nn.Module, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Reply:
     from torch._inductor.output_code import CompiledFxGraph
 

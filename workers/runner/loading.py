@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ import torch
 
 from kernelgrove import Kernel
 from workers import models
-from workers.runner import inductor
 from workers.runner.messages import Fault, Task
 
 COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
@@ -32,6 +32,8 @@ def is_interpreted(source: str, device: torch.device) -> bool:
 def load_kernel(source: str, arguments: list[Any], task: Task, weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
     if is_interpreted(source, torch.device(task.device)):
         os.environ["TRITON_INTERPRET"] = "1"
+    if "cpp_extension" in source:
+        _allow_spaces_in_torchs_path()
     try:
         module = models.run_file(next_kernel_file(), source)
     except Exception as error:
@@ -65,7 +67,7 @@ def as_baseline(model: torch.nn.Module, name: str, task: Task) -> Callable[..., 
     forward: Callable[..., Any] = model
     if name in COMPILE_MODES:
         if task.device == "cpu":
-            inductor.allow_spaces_in_torchs_path()
+            _allow_spaces_in_torchs_path()
         forward = torch.compile(model, mode=COMPILE_MODES[name], dynamic=False)
     if task.precision in (None, "tf32"):
         return forward
@@ -75,3 +77,13 @@ def as_baseline(model: torch.nn.Module, name: str, task: Task) -> Callable[..., 
             return forward(*arguments)
 
     return in_allowed_precision
+
+
+def _allow_spaces_in_torchs_path() -> None:
+    """Neither Inductor nor `load_inline` quotes torch's library folder on the linker's command line."""
+    from torch.utils import cpp_extension
+
+    if re.search(r"""[\s'"]""", cpp_extension.TORCH_LIB_PATH):
+        link = Path.cwd() / "torch-libraries"
+        link.symlink_to(cpp_extension.TORCH_LIB_PATH)
+        cpp_extension.TORCH_LIB_PATH = str(link)
