@@ -79,7 +79,7 @@ def test_a_softmax_must_be_stable_and_right_in_its_small_values(home):
             == "correct"
         )
         assert "input variant" in verdict("z.exp() / z.exp().sum(-1, keepdim=True)").reason
-        assert "wrong in its small values" in verdict("p * (1 + 0.01 * (p < 2 * p.median()))").reason
+        assert "wrong in its small values" in verdict("p * (1 + 1e-4 * (p < 8 * p.median()))").reason
 
 
 def test_declarations_narrow_the_domain_and_widen_the_tolerance(home):
