@@ -35,13 +35,17 @@ class Kernel(Record):
         return None
 
     @cached_property
+    def _tuning(self) -> tuple[dict[str, list[Value]], dict[str, Value]]:
+        return ({}, {}) if self.fault else _read_tune(constants.parse(self.source))
+
+    @property
     def tune(self) -> dict[str, list[Value]]:
         """The choices for each tunable constant, its present value among them."""
-        return {} if self.fault else _read_tune(constants.parse(self.source))[0]
+        return self._tuning[0]
 
-    @cached_property
+    @property
     def values(self) -> dict[str, Value]:
-        return {} if self.fault else _read_tune(constants.parse(self.source))[1]
+        return self._tuning[1]
 
     @cached_property
     def digest(self) -> str:

@@ -1,7 +1,6 @@
 """What all jobs on one problem share: the device, taken in turns, and what vetting found."""
 
 import fcntl
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -30,7 +29,6 @@ class Bench:
     def __init__(self, start: Start, device: str, layers: tuple[str, ...], fork_server: Wire, lock: int) -> None:
         self.layers = layers
         self.runners = Runners(fork_server, share_the_device=device == "cpu")
-        self.busy_seconds = 0.0
         self._lock = lock
         self._tight = False
         # One thread does all the judge's device work: turns are first come, first served, with one OpenMP team.
@@ -44,13 +42,11 @@ class Bench:
 
         def locked() -> Result:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-            began = time.monotonic()
             try:
                 with self.runners.hushed(timed):
                     return work()
             finally:
                 self.relieve()
-                self.busy_seconds += time.monotonic() - began
                 fcntl.flock(self._lock, fcntl.LOCK_UN)
 
         return self._thread.submit(locked).result()

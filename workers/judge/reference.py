@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ class Reference:
         del first
 
         with self.blame("the reference"):
-            weights.randomise(self.model, lambda: self._call(self.new_inputs()))
+            weights.randomise(self.model, self._run_once)
         weights.copy_widened(self.model, self._wide_model)
         self.weights = Block.of(models.weights(self.model), keep_strides=False)
         self.weight_bytes = self.weights.pack(list(models.weights(self.model).values()), device.torch_device)
@@ -117,7 +117,7 @@ class Reference:
                 stack.enter_context(selections)
             if wide:
                 stack.enter_context(float64.everything_in_float64())
-            result = self._forward(self._wide_model if wide else self.model, inputs.skeleton, given)
+            result = self._forward(self._wide_model if wide else self.model, inputs.skeleton, given.values())
         returned: dict[str, torch.Tensor] = {}
         try:
             skeleton = tensors.flatten(result, "output", returned, result=True)
@@ -135,11 +135,12 @@ class Reference:
             raise InputError("the shapes of the reference's outputs change from call to call; they must be fixed")
         self._shapes = shapes
 
-    def _call(self, inputs: Inputs) -> Any:
-        return self.model(*tensors.unflatten(inputs.skeleton, self.inputs.views(inputs.block)))
+    def _forward(self, model: torch.nn.Module, skeleton: Skeleton, given: Iterable[torch.Tensor]) -> Any:
+        return model(*tensors.unflatten(skeleton, list(given)))
 
-    def _forward(self, model: torch.nn.Module, skeleton: Skeleton, given: dict[str, torch.Tensor]) -> Any:
-        return model(*tensors.unflatten(skeleton, list(given.values())))
+    def _run_once(self) -> None:
+        inputs = self.new_inputs()
+        self._forward(self.model, inputs.skeleton, self.inputs.views(inputs.block))
 
     def _build(self, seed: int) -> torch.nn.Module:
         models.reseed(seed)
@@ -170,7 +171,7 @@ class Reference:
         versions = {name: tensor._version for name, tensor in given.items()}
         before = inputs.block.clone()
         with self.blame("the reference"):
-            self._forward(self.model, inputs.skeleton, given)
+            self._forward(self.model, inputs.skeleton, given.values())
             self.device.synchronize()
         # The version shows an in-place operator that happened to change nothing; the bytes show one through `.data`.
         return tuple(
