@@ -122,7 +122,10 @@ class Benchmark:
 
         async def one() -> Verdict:
             async with slots:
-                return await self.executor.judge(Confirm(source=source, rivals={"itself": source}))
+                verdict = await self.executor.judge(Confirm(source=source, rivals={"itself": source}))
+            low, high = verdict.speedup_interval["itself"]
+            print(f"  {verdict.speedup['itself']:.4f} ({low:.4f} to {high:.4f})")
+            return verdict
 
         verdicts = await asyncio.gather(*(one() for _ in range(tries)))
         intervals = [verdict.speedup_interval["itself"] for verdict in verdicts]

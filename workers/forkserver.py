@@ -30,6 +30,8 @@ from workers.sandbox.policy import Policy, device_nodes, installation
 from workers.sandbox.supervisor import Supervisor
 from workers.wire import Wire
 
+ONE_QUEUE = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+
 
 class ForkServer:
     def __init__(self, start: Start, device: str) -> None:
@@ -61,6 +63,7 @@ class ForkServer:
         lock = _device_lock(self.device)
 
         def judge() -> None:
+            os.environ.update(ONE_QUEUE)
             server.serve(self.start, self.device, tuple(self.supervisor.layers), Wire(theirs), lock)
 
         keep = [self.start.descriptor, theirs.fileno(), lock]
@@ -99,6 +102,8 @@ class ForkServer:
         )
 
         def runner() -> None:
+            if request.one_queue:
+                os.environ.update(ONE_QUEUE)
             if request.role == "baseline":
                 # Through a link: Inductor fails on a path with a space, and writes its path into what it caches.
                 link = Path("/tmp" if "namespaces" in self.supervisor.layers else Path.cwd(), "inductor")

@@ -2,12 +2,14 @@
 
 import select
 import socket
+import time
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
 MAX_LINE_BYTES = 8 << 20
 MAX_DESCRIPTORS = 4
+SPIN_SECONDS = 0.004
 
 
 class Wire:
@@ -45,6 +47,12 @@ class Wire:
         line = bytes(self._buffer[:end])
         del self._buffer[: end + 1]
         return line
+
+    def spin(self) -> None:
+        """Stay awake until something arrives, or for a moment. Waking a core can take longer than a kernel runs."""
+        deadline = time.perf_counter() + SPIN_SECONDS
+        while not (self._buffer or self._poll.poll(0)) and time.perf_counter() < deadline:
+            pass
 
     def line(self) -> bytes:
         return self.receive() or b""

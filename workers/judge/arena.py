@@ -29,13 +29,16 @@ class Arena:
         gate = anonymous_file(mmap.PAGESIZE)
         self._gate = mmap.mmap(gate, mmap.PAGESIZE)
         self.descriptors = (self._memory.descriptor, gate)
-        self._ticket = 0
+        self._ticket = self._first_slot = 0
         self._taken: dict[int, torch.Tensor] = {}
 
-    def reveal(self, draws: Sequence[Draw]) -> None:
-        self._taken = {}
+    def _slot(self, number: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.layout.slot(self._memory.data, self._first_slot + number)
+
+    def reveal(self, draws: Sequence[Draw], first_slot: int = 0) -> None:
+        self._taken, self._first_slot = {}, first_slot
         for slot, draw in enumerate(draws):
-            self.layout.slot(self._memory.data, slot)[0].copy_(draw.inputs.block)
+            self._slot(slot)[0].copy_(draw.inputs.block)
 
     def next_ticket(self) -> int:
         self._ticket += 1
@@ -46,16 +49,15 @@ class Arena:
 
     def take_outputs(self, slots: int, whole: bool) -> None:
         """Copy them out of the runner's reach. Where memory is too short for that, only wait for the device."""
-        outputs = [self.layout.slot(self._memory.data, slot)[1] for slot in range(slots)]
+        outputs = [self._slot(slot)[1] for slot in range(slots)]
         if whole:
             self._taken = {slot: block.clone() for slot, block in enumerate(outputs)}
         else:
             outputs[0][:1].clone()
 
     def compare(self, slot: int, draw: Draw, orders: Sequence[Sequence[int]]) -> list[Comparison]:
-        inputs, outputs = self.layout.slot(self._memory.data, slot)
+        inputs, outputs = self._slot(slot)
         outputs = self._taken.pop(slot, outputs)
-        self._check_inputs(inputs, draw.inputs.block)
         places = self.layout.outputs.places
         if [sorted(order) for order in orders] != [list(range(len(place.shape))) for place in places]:
             raise Fault("invalid", "the runner's account of its outputs was tampered with")
@@ -64,7 +66,10 @@ class Arena:
             as_copied = place.storage(outputs).view([place.shape[axis] for axis in order])
             values.append(as_copied.permute([order.index(axis) for axis in range(len(order))]))
         values += [place.view(inputs) for place in self.layout.inputs.places if place.name in self._changed]
-        return [tolerance.compare(*pair) for pair in zip(values, draw.expected, strict=True)]
+        # All is queued before anything is read, so that the host's work hides behind the device's.
+        begun = [tolerance.begin_comparing(*pair) for pair in zip(values, draw.expected, strict=True)]
+        self._check_inputs(inputs, draw.inputs.block)
+        return [finish() for finish in begun]
 
     def _check_inputs(self, now: torch.Tensor, given: torch.Tensor) -> None:
         if not self._changed and tensors.same_bytes(now, given):

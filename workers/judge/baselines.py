@@ -119,11 +119,13 @@ def _gist(reason: str) -> str:
     return " ".join([lines[0], *[line for line in lines[1:] if re.search(r"[Ee]rror:|cannot", line)][:3]])[:400]
 
 
-def one_round(contenders: Mapping[str, Contender], draws: Sequence[Draw]) -> Iterator[tuple[str, Sample]]:
+def one_round(
+    contenders: Mapping[str, Contender], draws: Sequence[Draw], placement: int | None = None
+) -> Iterator[tuple[str, Sample]]:
     """Each in turn on the same inputs, in a new order, while the others stand still."""
     for name in random.sample(list(contenders), len(contenders)):
         try:
-            sample = contenders[name].call(draws)
+            sample = contenders[name].call(draws, placement=placement)
         except Fault as fault:
             if contenders[name].trusted:
                 raise RuntimeError(f"the baseline `{name}` failed while it was timed: {fault.reason}") from None

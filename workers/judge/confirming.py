@@ -36,7 +36,7 @@ def confirm(bench: Bench, trusted: Trusted, kernel: Contender, job: Confirm) -> 
 
     with contextlib.ExitStack() as stack:
         for name, source in job.rivals.items():
-            rival = stack.enter_context(contextlib.closing(Contender(bench)))
+            rival = stack.enter_context(contextlib.closing(Contender(bench, bench.batch)))
             try:
                 screening.examine(rival, source, job.timeout, trusted.overhead_ms, {}, fresh=False)
                 others[name] = rival
@@ -81,10 +81,10 @@ def _rounds(bench: Bench, everyone: Mapping[str, Contender]) -> tuple[Samples, S
         return short_of_time or any(count >= rounds and elapsed >= seconds for rounds, seconds in ROUNDS)
 
     while not enough():
-        for name, sample in one_round(everyone, [dealer.deal()]):
+        for name, sample in one_round(everyone, [dealer.deal()], len(samples[KERNEL])):
             samples[name].append(sample)
         if variants and random.random() < 0.5 and bench.findings.bears(draw := dealer.deal(variants.pop())):
-            list(one_round({KERNEL: kernel}, [draw]))
+            list(one_round({KERNEL: kernel}, [draw], len(samples[KERNEL])))
 
     batches: Samples = {KERNEL: [], "idle": []}
     for _ in range(BATCHES if bench.batch > 1 and timing.median_ms(samples[KERNEL]) < 5 else 0):

@@ -21,10 +21,12 @@ UNJOINED = (
 
 
 class Contender:
-    def __init__(self, bench: Bench, slots: int = 1, trusted_arena: Arena | None = None) -> None:
+    def __init__(
+        self, bench: Bench, slots: int = 1, trusted_arena: Arena | None = None, one_queue: bool = False
+    ) -> None:
         self.bench = bench
         self.trusted = trusted_arena is not None
-        self.runner = bench.runners.spawn("baseline" if self.trusted else "kernel", bench.runner_bytes)
+        self.runner = bench.runners.spawn("baseline" if self.trusted else "kernel", bench.runner_bytes, one_queue)
         self._arena, self._slots = trusted_arena, slots
         self.allowance = Allowance(0)
         self.loads = 0
@@ -83,13 +85,21 @@ class Contender:
         self.check([draw], reply)
         self._patience = min(reply.timings[0].host_ms / 1e3, MAX_PATIENCE_SECONDS)
 
-    def call(self, draws: Sequence[Draw], sealed: bool = True) -> Sample:
-        """One timed round. Only a `sealed` one bounds the runner's claim; on a GPU it takes 2 ms longer."""
+    def call(self, draws: Sequence[Draw], sealed: bool = True, placement: int | None = None) -> Sample:
+        """One timed round. Only a `sealed` one bounds the runner's claim; on a GPU it takes 2 ms longer.
+
+        Where its tensors lie changes a GPU kernel's time by up to 1%. Rounds with a rising `placement` sample that.
+        """
         arguments = tuple(draw.inputs.skeleton for draw in draws)
         if self.bench.device.queued:
-            reply, wall_ms = self._call_behind_gate(
-                draws, Call(arguments=arguments, ticket=self.arena.next_ticket()), sealed
+            slots = 1 if placement is None else self.arena.layout.slots
+            order = Call(
+                arguments=arguments,
+                ticket=self.arena.next_ticket(),
+                first_slot=(placement or 0) % slots,
+                kept_results=max(slots - 2, 0),  # Outputs then repeat one round sooner than inputs: all pairs occur.
             )
+            reply, wall_ms = self._call_behind_gate(draws, order, sealed)
         else:
             self._reveal(draws, flush=True)
             began = time.perf_counter()
@@ -104,7 +114,7 @@ class Contender:
     def _call_behind_gate(self, draws: Sequence[Draw], order: Call, sealed: bool) -> tuple[Reply, float]:
         """The host queues the calls first, so launch overhead is on neither clock. Sealed inputs come later."""
         if not sealed:
-            self._reveal(draws)
+            self._reveal(draws, order.first_slot)
         self.runner.resume()
         self.runner.send(order)
         # A kernel that waits for the device never finishes queueing. Then the gate opens anyway.
@@ -112,7 +122,7 @@ class Contender:
         if early and not early.queued:
             raise Fault("invalid", "the runner answered before the judge had let its calls start")
         if sealed:
-            self._reveal(draws, flush=True)
+            self._reveal(draws, order.first_slot, flush=True)
         began = time.perf_counter()
         self.arena.open_gate()
         reply = self.runner.reply(self.allowance, self._call_limit)
@@ -123,10 +133,10 @@ class Contender:
         self._host_ran_ahead = early is not None
         return reply, 1e3 * (time.perf_counter() - began)
 
-    def _reveal(self, draws: Sequence[Draw], flush: bool = False) -> None:
+    def _reveal(self, draws: Sequence[Draw], first_slot: int = 0, flush: bool = False) -> None:
         self.bench.relieve()
         self._host_ran_ahead = False
-        self.arena.reveal(draws)
+        self.arena.reveal(draws, first_slot)
         if flush:
             self.bench.device.flush_cache()
         self.bench.device.synchronize()

@@ -1,7 +1,7 @@
 """Measures how far one tensor is from another, in chunks, since one may hold 2³¹ elements."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -29,8 +29,13 @@ class Errors:
 
 def measure(value: torch.Tensor, truth: torch.Tensor, yardstick: Yardstick) -> Errors:
     """Both are flat. Matching infinities and NaNs are no error; any other is an infinite one."""
-    if not value.numel():
-        return Errors(0, 0, 0, 0, 0)
+    return begin_measuring(value, truth, yardstick)()
+
+
+def begin_measuring(value: torch.Tensor, truth: torch.Tensor, yardstick: Yardstick) -> Callable[[], Errors]:
+    """Queues the work. Only the function that it returns waits for the device."""
+    if not (count := value.numel()):
+        return lambda: Errors(0, 0, 0, 0, 0)
     scale = max(yardstick.scale, 1e-30 if truth.dtype == torch.float32 else 1e-300)
     if value.is_cuda and truth.dtype == torch.float32 and value.dtype in (torch.float16, torch.bfloat16, torch.float32):
         from workers.judge.fused import partial_sums
@@ -38,8 +43,13 @@ def measure(value: torch.Tensor, truth: torch.Tensor, yardstick: Yardstick) -> E
         parts = partial_sums(value, truth, scale, yardstick.floor, yardstick.relative_limit, yardstick.negligible)
     else:
         parts = torch.stack([_partial_sums(value[part], truth[part], scale, yardstick) for part in chunks(value)])
-    largest, excess, squares, over_limit, counted = torch.cat([parts[:, :2].amax(0), parts[:, 2:].sum(0)]).tolist()
-    return Errors(largest, excess, scale * math.sqrt(squares / value.numel()), int(over_limit), int(counted))
+    totals = torch.cat([parts[:, :2].amax(0), parts[:, 2:].sum(0)])
+
+    def result() -> Errors:
+        largest, excess, squares, over_limit, counted = totals.tolist()
+        return Errors(largest, excess, scale * math.sqrt(squares / count), int(over_limit), int(counted))
+
+    return result
 
 
 def distance(value: torch.Tensor, truth: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -51,7 +51,9 @@ class Judge:
         return verdict
 
     def _screen(self, kernel: Kernel, job: Screen) -> Verdict:
-        contender = self._take(kernel.family) or Contender(self.bench)
+        # Only a hint: on one queue, work on other streams is timed in full, and a confirmation has all queues.
+        one_queue = "stream" not in job.source.lower()
+        contender = self._take(kernel.family) or Contender(self.bench, one_queue=one_queue)
         sound = False
         try:
             examined = screening.examine(

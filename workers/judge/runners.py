@@ -70,6 +70,8 @@ class Runner:
 
     def poll(self, seconds: float, allowance: Allowance) -> Reply | None:
         began, was_running = time.monotonic(), self.running
+        if self.has_turn and not self._fleet.share_the_device:
+            self._wire.spin()
         try:
             line = self._wire.receive(seconds)
         except EOFError:
@@ -134,11 +136,12 @@ class Runners:
         self._lock = threading.RLock()
         self._spawning = threading.Lock()
 
-    def spawn(self, role: Role, memory_bytes: int) -> Runner:
+    def spawn(self, role: Role, memory_bytes: int, one_queue: bool = False) -> Runner:
         (ours, theirs), (leash, held) = socket.socketpair(), socket.socketpair()
         ours.settimeout(3 * EXIT_SECONDS)
         with self._spawning, theirs, held:
-            self._fork_server.send(Spawn(role=role, memory_bytes=memory_bytes), [theirs.fileno(), held.fileno()])
+            request = Spawn(role=role, memory_bytes=memory_bytes, one_queue=one_queue)
+            self._fork_server.send(request, [theirs.fileno(), held.fileno()])
             self._fork_server.line()
         runner = Runner(self, Wire(ours), Wire(leash))
         with self._lock:

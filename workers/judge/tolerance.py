@@ -1,6 +1,7 @@
 """Calibrates how far an output may be from the float64 truth, and says how one that is too far misses."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -140,15 +141,22 @@ def calibrate_ties(
 
 
 def compare(output: torch.Tensor, expected: Expected) -> Comparison:
+    return begin_comparing(output, expected)()
+
+
+def begin_comparing(output: torch.Tensor, expected: Expected) -> Callable[[], Comparison]:
     value = flat(output)
     if selection := expected.selection:
         indices = value.long().view(selection.indices.shape)
         if reason := _bad_indices(indices, selection):
-            return Comparison(None, math.inf, f"{expected.name} {reason}")
+            return lambda: Comparison(None, math.inf, f"{expected.name} {reason}")
         value = flat(selection.values.gather(selection.dim, indices))
-    yardstick = expected.yardstick
-    found = errors.measure(value, expected.truth, yardstick)
-    reason = ""
+    found = errors.begin_measuring(value, expected.truth, expected.yardstick)
+    return lambda: _weigh(found(), value, expected)
+
+
+def _weigh(found: errors.Errors, value: torch.Tensor, expected: Expected) -> Comparison:
+    yardstick, reason = expected.yardstick, ""
     if found.excess > expected.largest_limit:
         reason = _where(value, expected)
     elif found.rms > expected.rms_limit:

@@ -11,9 +11,10 @@ TILE_BYTES = 2048
 
 def cell(ptx: str, shared_bytes: int, blocks: int, multiprocessors: int) -> Cell:
     code = re.sub(r"//[^\n]*|^\s*\.(loc|file|section|b8)\b[^\n]*", "", ptx, flags=re.MULTILINE)
+    words = " ".join(word for word in set(code.split()) if "." in word)  # The device waits while this runs.
 
     def has(pattern: str) -> bool:
-        return re.search(rf"(?<![\w$.])(?:{pattern})", code) is not None
+        return re.search(rf"(?<![\w$.])(?:{pattern})", words) is not None
 
     loops = _loops_that_load(code)
     return Cell(

@@ -1,5 +1,6 @@
 """Calls what a runner has loaded, times it, and puts its outputs in the arena."""
 
+import collections
 import contextlib
 import mmap
 from collections.abc import Callable, Sequence
@@ -34,6 +35,20 @@ class Caller:
         self._settled: dict[str, torch.Tensor] | None = None
         self._trusted = False
         self._host_ms = 0.0
+        self._kept: collections.deque[Any] = collections.deque()
+        if self.device.queued:
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """A GPU loads each of torch's functions at its first use. Here that overlaps; in a turn all others wait."""
+        device = self.device
+        device.hold(self._gate, 0)
+        device.flush_cache()
+        with GuardedBuffers(device.torch_device) as guards:
+            probes = [torch.zeros(size, dtype=torch.uint8, device=device.torch_device) for size in (1, 8)]
+        trace(lambda: [tensors.same_bytes(probe, probe.clone()) for probe in probes], device, 0)
+        device.mark(every_stream=True)
+        guards.breach()
 
     def load(self, order: Load) -> Reply:
         self._settled, self._trusted = None, order.what != "kernel"
@@ -53,12 +68,12 @@ class Caller:
 
     def call(self, order: Call, announce: Callable[[], None]) -> Reply:
         device = self.device
-        arguments = [self.inputs(skeleton, slot) for slot, skeleton in enumerate(order.arguments)]
+        arguments = [self.inputs(skeleton, slot) for slot, skeleton in enumerate(order.arguments, order.first_slot)]
         guards = GuardedBuffers(device.torch_device) if order.guarded else None
         if order.ticket is not None:
             device.hold(self._gate, order.ticket)
         pending = []
-        for slot, values in enumerate(arguments):
+        for slot, values in enumerate(arguments, order.first_slot):
             if order.ticket is not None:
                 device.flush_cache()
             elif not device.queued:
@@ -71,6 +86,9 @@ class Caller:
                 self._host_ms = 1e3 * (perf_counter() - began)
             everything = device.mark(every_stream=True) if device.queued else end
             pending.append((start, end, everything, self._host_ms, self._deliver(result, slot)))
+            self._kept.append(result)
+            while len(self._kept) > order.kept_results:
+                self._kept.popleft()
             del result
         if order.ticket is not None:
             announce()

@@ -18,6 +18,8 @@ class Spawn(Record):
 
     role: Role
     memory_bytes: int
+    one_queue: bool = False
+    """Let all streams share one hardware queue. Drivers then make a context 2.6 times as fast, one at a time."""
 
 
 class Task(Record):
@@ -56,6 +58,9 @@ class Call(Record):
     ticket: int | None = None
     """If given, queue the calls behind the gate."""
     guarded: bool = False
+    first_slot: int = 0
+    kept_results: int = 0
+    """Hold on to this many, so that the allocator puts the next outputs elsewhere."""
 
 
 class Trace(Record):

@@ -51,6 +51,8 @@ def serve(wire: Wire, shipped: Path) -> None:
         wire.send(reply)
         if caller and caller.task.tight_memory and caller.device.queued and not reply.status:
             caller.device.trim()
+        if caller and caller.device.queued and isinstance(order, Call | Trace):
+            wire.spin()
 
 
 def _obey(order: Order, caller: Caller | None, wire: Wire, shipped: Path) -> Reply:
