@@ -1,100 +1,130 @@
-"""One search's kernels, verdicts and elites on one hardware class."""
+"""One lane's kernels, verdicts and elites."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, and_, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy.dialects import postgresql, sqlite
 
-from archive.records import Entry, Placement, Stage, Trial
-from archive.tables import elites, kernels, searches, verdicts
+from archive.database import Database
+from archive.records import Entry, Placement, Stage, StoredLane, Trial
+from archive.tables import STATUSES, elites, kernels, lanes, verdicts
 from kernelgrove import Hardware, Kernel, Verdict
+
+# The statements of every evaluation. To build one takes SQLAlchemy longer than to run it.
+_OF_CELL = (elites.c.lane_id == bindparam("lane"), elites.c.cell == bindparam("key"))
+_ADD = {
+    "sqlite": sqlite.insert(kernels).on_conflict_do_nothing().returning(kernels.c.id),
+    "postgresql": postgresql.insert(kernels).on_conflict_do_nothing().returning(kernels.c.id),
+}
+_STANDING = select(*kernels.c["status", "cell"]).where(kernels.c.id == bindparam("kernel")).with_for_update()
+_ADD_VERDICT = insert(verdicts).returning(verdicts.c.id)
+_SUPERSEDE = update(kernels).where(kernels.c.id == bindparam("kernel"))
+_ELITE = select(*elites.c["time_ms", "kernel_id"]).where(*_OF_CELL)
+_TALLY = (
+    update(lanes)
+    .where(lanes.c.id == bindparam("lane"))
+    .values({name: lanes.c[name] + bindparam(f"more_{name}") for name in (*STATUSES, "device_seconds")})
+)
 
 
 class Archive:
-    def __init__(self, engine: Engine, search_id: str, hardware: str) -> None:
-        self.engine, self.search_id, self.hardware = engine, search_id, hardware
-        self.reader = engine.execution_options(reading=True)
-        latest = and_(verdicts.c.kernel_id == kernels.c.id, verdicts.c.hardware == hardware, verdicts.c.latest)
-        self._joined = kernels.outerjoin(verdicts, latest)
-        self._ours = kernels.c.search_id == search_id
-        self._key = {"search_id": search_id, "hardware": hardware}
+    def __init__(self, database: Database, lane: StoredLane) -> None:
+        self.database, self.lane_id, self.search_id, self.hardware = database, lane.id, lane.search_id, lane.hardware
+        self._ours = kernels.c.lane_id == lane.id
 
     def add(self, kernel: Kernel, emitter: str, parent_id: int | None = None) -> tuple[Entry, bool]:
         """The kernel's entry, and whether it is new. A duplicate gets the entry of the first."""
-        with self.engine.begin() as db:
-            kernel_id, new = self.insert(db, kernel, emitter, parent_id)
-        return self.entry(kernel_id), new
+        return self.add_all([(kernel, parent_id)], emitter)[0]
+
+    def add_all(self, children: Sequence[tuple[Kernel, int | None]], emitter: str) -> list[tuple[Entry, bool]]:
+        """Each comes with its parent's id."""
+        stored = self.database.write(lambda db: [self.insert(db, child, emitter, parent) for child, parent in children])
+        return [
+            (
+                Entry(id=number, kernel=child, emitter=emitter, parent_id=parent, verdict=None)
+                if new
+                else self.entry(number),
+                new,
+            )
+            for (child, parent), (number, new) in zip(children, stored, strict=True)
+        ]
 
     def insert(self, db: Connection, kernel: Kernel, emitter: str, parent_id: int | None) -> tuple[int, bool]:
-        if known := db.scalar(select(kernels.c.id).where(self._ours, kernels.c.digest == kernel.digest)):
-            return known, False
-        row = insert(kernels).values(
-            search_id=self.search_id,
-            digest=kernel.digest,
-            family=kernel.family,
-            source=kernel.source,
-            language=kernel.language,
-            tuning=kernel.values,
-            emitter=emitter,
-            parent_id=parent_id,
-            created=time.time(),
-        )
-        return db.execute(row.returning(kernels.c.id)).scalar_one(), True
+        row = {
+            "lane_id": self.lane_id,
+            "digest": kernel.digest,
+            "family": kernel.family,
+            "source": kernel.source,
+            "language": kernel.language,
+            "tuning": kernel.values,
+            "emitter": emitter,
+            "parent_id": parent_id,
+            "created": time.time(),
+        }
+        if added := db.scalar(_ADD[db.dialect.name], row):
+            return added, True
+        return db.execute(
+            select(kernels.c.id).filter_by(lane_id=self.lane_id, digest=kernel.digest)
+        ).scalar_one(), False
 
     def record(self, kernel_id: int, verdict: Verdict, stage: Stage) -> Placement:
-        """Store a verdict and update the elites, in one transaction. It supersedes the kernel's earlier ones."""
-        correct = verdict.status == "correct" and verdict.time_ms is not None
-        cell = verdict.cell.key if correct and verdict.cell else None
-        # Our own failure says nothing of the kernel.
-        supersedes = verdict.status != "error" or stage == "screen"
-        with self.engine.begin() as db:
-            if supersedes:
-                db.execute(update(verdicts).filter_by(kernel_id=kernel_id, hardware=self.hardware).values(latest=False))
-            row = {
-                "kernel_id": kernel_id,
-                "hardware": self.hardware,
-                "stage": stage,
-                "latest": supersedes,
-                "cell": cell,
-            }
-            found = {"status": verdict.status, "time_ms": verdict.time_ms, "verdict": verdict.model_dump(mode="json")}
-            db.execute(insert(verdicts).values(**row, **found, created=time.time()))
-            if held := db.scalar(select(elites.c.cell).filter_by(**self._key, kernel_id=kernel_id)):
-                self._refill(db, held)
+        """Store a verdict and update the elites and counts, in one transaction. A kernel is screened only once."""
+        cell = verdict.cell.key if verdict.status == "correct" and verdict.time_ms and verdict.cell else None
+        found = {"status": verdict.status, "time_ms": verdict.time_ms}
+        row = {"lane_id": self.lane_id, "kernel_id": kernel_id, "stage": stage, "created": time.time(), **found}
+
+        def work(db: Connection) -> Placement:
+            before = db.execute(_STANDING, {"kernel": kernel_id}).one()
+            if stage == "screen" and before.status not in (None, "error"):
+                return "known"
+            verdict_id = db.execute(_ADD_VERDICT, {**row, "verdict": verdict.model_dump(mode="json")}).scalar_one()
+            if verdict.status == "error" and stage == "confirm":
+                return "failed"  # Our own failure says nothing of the kernel.
+            db.execute(_SUPERSEDE, {"kernel": kernel_id, "verdict_id": verdict_id, "cell": cell, **found})
+            counts = {f"more_{name}": (name == verdict.status) - (name == before.status) for name in STATUSES}
+            db.execute(_TALLY, {"lane": self.lane_id, "more_device_seconds": verdict.device_seconds, **counts})
+            if before.cell:
+                self._refill(db, before.cell, kernel_id)
             return self._place(db, kernel_id, cell, verdict.time_ms or 0) if cell else "failed"
 
+        return self.database.write(work)
+
     def _place(self, db: Connection, kernel_id: int, cell: str, time_ms: float) -> Placement:
-        elite = db.execute(select(elites.c.time_ms, elites.c.kernel_id).filter_by(**self._key, cell=cell)).first()
-        if elite is None:
-            db.execute(insert(elites).values(**self._key, cell=cell, kernel_id=kernel_id, time_ms=time_ms))
+        key = {"lane": self.lane_id, "key": cell}
+        if (elite := db.execute(_ELITE, key).first()) is None:
+            db.execute(insert(elites).values(lane_id=self.lane_id, cell=cell, kernel_id=kernel_id, time_ms=time_ms))
             return "new cell"
         # The older kernel wins a tie, so that the order of verdicts does not matter.
         if (time_ms, kernel_id) >= tuple(elite):
             return "not better"
-        db.execute(update(elites).filter_by(**self._key, cell=cell).values(kernel_id=kernel_id, time_ms=time_ms))
+        db.execute(update(elites).where(*_OF_CELL).values(kernel_id=kernel_id, time_ms=time_ms), key)
         return "improved"
 
-    def _refill(self, db: Connection, cell: str) -> None:
-        """The elite has a new verdict, so the runner-up may take its cell."""
-        db.execute(delete(elites).filter_by(**self._key, cell=cell))
-        ranked = self._select(kernels.c.id, verdicts.c.time_ms).where(verdicts.c.cell == cell)
-        if best := db.execute(ranked.order_by(verdicts.c.time_ms, kernels.c.id).limit(1)).first():
-            self._place(db, best.id, cell, best.time_ms)
+    def _refill(self, db: Connection, cell: str, kernel_id: int) -> None:
+        """If the kernel with a new verdict was this cell's elite, the runner-up may take the cell."""
+        if db.execute(delete(elites).filter_by(lane_id=self.lane_id, cell=cell, kernel_id=kernel_id)).rowcount:
+            ranked = select(*kernels.c["id", "time_ms"]).where(self._ours, kernels.c.cell == cell)
+            if best := db.execute(ranked.order_by(kernels.c.time_ms, kernels.c.id).limit(1)).first():
+                self._place(db, best.id, cell, best.time_ms)
 
     def entry(self, kernel_id: int) -> Entry:
+        """Of any lane: a parent may come from another."""
         return self._entries(kernels.c.id == kernel_id)[0]
 
     def elites(self) -> list[Entry]:
         """Fastest first."""
-        found = self._entries(kernels.c.id.in_(select(elites.c.kernel_id).filter_by(**self._key)))
+        found = self._entries(kernels.c.id.in_(select(elites.c.kernel_id).filter_by(lane_id=self.lane_id)))
         return sorted(found, key=lambda entry: (entry.time_ms, entry.id))
 
     def elite_ms(self) -> dict[str, float]:
-        return dict(self._rows(select(elites.c.cell, elites.c.time_ms).filter_by(**self._key)))
+        return dict(self.database.rows(select(*elites.c["cell", "time_ms"]).filter_by(lane_id=self.lane_id)))
 
-    def unjudged(self) -> list[Entry]:
-        """With those on which the judge itself failed."""
-        return self._entries(verdicts.c.id.is_(None) | (verdicts.c.status == "error"))
+    def with_status(self, status: str | None) -> list[int]:
+        """None gives the kernels that wait for a verdict."""
+        query = select(kernels.c.id).filter_by(lane_id=self.lane_id, status=status).order_by(kernels.c.id)
+        return [row.id for row in self.database.rows(query)]
 
     def lineage(self, kernel_id: int) -> list[Entry]:
         """The kernel, then its ancestors."""
@@ -105,50 +135,41 @@ class Archive:
 
     def family_bests(self, limit: int) -> list[Entry]:
         """The fastest variant of each of the fastest sources."""
-        rank = func.row_number().over(partition_by=kernels.c.family, order_by=(verdicts.c.time_ms, kernels.c.id))
-        ranked = (
-            self._select(kernels.c.id, verdicts.c.time_ms, rank.label("rank"))
-            .where(verdicts.c.cell.is_not(None))
-            .subquery()
+        rank = func.row_number().over(partition_by=kernels.c.family, order_by=(kernels.c.time_ms, kernels.c.id))
+        timed = select(kernels.c.id, kernels.c.time_ms, rank.label("rank")).where(
+            self._ours, kernels.c.cell.is_not(None)
         )
+        ranked = timed.subquery()
         fastest = select(ranked.c.id).where(ranked.c.rank == 1).order_by(ranked.c.time_ms).limit(limit)
         return sorted(self._entries(kernels.c.id.in_(fastest)), key=lambda entry: entry.time_ms)
 
     def trials(self, family: str) -> list[Trial]:
-        query = self._select(kernels.c.id, kernels.c.tuning, verdicts.c.status, verdicts.c.time_ms)
-        rows = self._rows(query.where(kernels.c.family == family).order_by(kernels.c.id))
-        return [Trial(id=row.id, values=row.tuning, judged=row.status is not None, time_ms=row.time_ms) for row in rows]
+        query = select(*kernels.c["tuning", "status", "time_ms"]).where(self._ours, kernels.c.family == family)
+        rows = self.database.rows(query.order_by(kernels.c.id))
+        return [Trial(row.tuning, row.status not in (None, "error"), row.time_ms) for row in rows]
 
     def statuses(self) -> dict[str, int]:
         """How many kernels have each status."""
-        query = self._select(verdicts.c.status, func.count()).where(verdicts.c.id.is_not(None))
-        return dict(self._rows(query.group_by(verdicts.c.status)))
+        return tallies(self._lane(*(lanes.c[status] for status in STATUSES)))
 
     def count(self, emitter: str) -> int:
-        return int(self._rows(select(func.count()).where(self._ours, kernels.c.emitter == emitter))[0][0])
+        return int(self.database.rows(select(func.count()).where(self._ours, kernels.c.emitter == emitter))[0][0])
 
     def baselines(self, hardware: Hardware) -> dict[str, float]:
         """Their times as last stored, if that was with the same software."""
-        row = self._rows(select(searches.c.environment, searches.c.baselines).filter_by(id=self.search_id))[0]
+        row = self._lane(lanes.c.environment, lanes.c.baselines)
         return dict(row.baselines) if row.environment and row.environment["versions"] == hardware.versions else {}
 
     def store_baselines(self, hardware: Hardware, time_ms: dict[str, float]) -> None:
-        with self.engine.begin() as db:
-            db.execute(
-                update(searches)
-                .filter_by(id=self.search_id)
-                .values(environment=hardware.model_dump(), baselines=time_ms)
-            )
+        lane = update(lanes).filter_by(id=self.lane_id)
+        self.database.change(lane.values(environment=hardware.model_dump(), baselines=time_ms))
 
-    def _select(self, *columns: Any) -> Select[Any]:
-        return select(*columns).select_from(self._joined).where(self._ours)
-
-    def _rows(self, query: Select[Any]) -> list[Any]:
-        with self.reader.connect() as db:
-            return list(db.execute(query))
+    def _lane(self, *columns: Any) -> Any:
+        return self.database.rows(select(*columns).where(lanes.c.id == self.lane_id))[0]
 
     def _entries(self, condition: ColumnElement[bool]) -> list[Entry]:
         columns = (kernels.c.id, kernels.c.source, kernels.c.emitter, kernels.c.parent_id, verdicts.c.verdict)
+        query = select(*columns).outerjoin(verdicts, verdicts.c.id == kernels.c.verdict_id).where(condition)
         return [
             Entry(
                 id=row.id,
@@ -157,5 +178,9 @@ class Archive:
                 parent_id=row.parent_id,
                 verdict=row.verdict,
             )
-            for row in self._rows(self._select(*columns).where(condition).order_by(kernels.c.id))
+            for row in self.database.rows(query)
         ]
+
+
+def tallies(lane: Any) -> dict[str, int]:
+    return {status: count for status in STATUSES if (count := getattr(lane, status))}

@@ -1,17 +1,53 @@
 """What the archive hands out."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from kernelgrove import Kernel, Verdict
-from kernelgrove.kernel import Value
+from kernelgrove import Budget, Kernel, Problem, Verdict
+from kernelgrove.kernel import Language, Value
 from kernelgrove.record import Record
+from kernelgrove.search import SearchSpec, State
+from kernelgrove.verdict import Baseline
 
 Stage = Literal["screen", "confirm"]
-Placement = Literal["new cell", "improved", "not better", "failed"]
+Placement = Literal["new cell", "improved", "not better", "failed", "known"]
+ADDED = "added"
+"""The emitter of a kernel that a caller gave to a search under way. It is judged even if the budget is spent."""
+
+
+class StoredSearch(Record):
+    id: str
+    problem: Problem
+    spec: SearchSpec
+    priority: int
+
+
+class StoredLane(Record):
+    id: int
+    search_id: str
+    hardware: str
+    languages: tuple[Language, ...] | None
+    """None while `hardware` is only what was asked for, and no worker has fitted it."""
+    budget: Budget
+    state: State
+    reason: str
+    seconds: float
+
+
+class CheckSpec(Record):
+    source: str
+    timeout: float
+    baselines: tuple[Baseline, ...]
+    inspect: bool
+
+
+class StoredCheck(Record):
+    problem: Problem
+    spec: CheckSpec
+    priority: int
 
 
 class Entry(Record):
-    """A kernel in a search, with its latest verdict."""
+    """A kernel in a lane, with its latest verdict."""
 
     id: int
     kernel: Kernel
@@ -24,10 +60,9 @@ class Entry(Record):
         return (self.verdict.time_ms if self.verdict else None) or float("inf")
 
 
-class Trial(Record):
+class Trial(NamedTuple):
     """One variant of a family."""
 
-    id: int
     values: dict[str, Value]
     judged: bool
     time_ms: float | None

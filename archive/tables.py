@@ -1,7 +1,10 @@
 """The schema. A change here needs a migration in `migrations/versions`; a test compares the two."""
 
+from typing import get_args
+
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -15,6 +18,11 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
+
+from kernelgrove.verdict import Status
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+Id = BigInteger().with_variant(Integer(), "sqlite")  # SQLite numbers only a column of exactly that type.
 
 metadata = MetaData(
     naming_convention={
@@ -46,27 +54,54 @@ searches = Table(
     "searches",
     metadata,
     Column("id", String(32), primary_key=True),
+    Column("number", Id, nullable=False, unique=True),
     Column("problem_digest", ForeignKey("problems.digest"), nullable=False),
     Column("name", Text, nullable=False),
-    Column("hardware", Text, nullable=False),
     Column("seed", Text, nullable=False),
     Column("spec", JSON, nullable=False),
+    Column("priority", Integer, nullable=False, default=0),
+    # A coordinator runs the searches that have a submitter, and `optimize` the others.
+    Column("submitter", Text),
+    Column("idempotency_key", Text),
+    Column("request_digest", String(64)),
+    Column("state", String(16), nullable=False),
+    Column("reason", Text, nullable=False, default=""),
+    Column("owner", Text),
+    Column("lease_ends", Double, nullable=False, default=0),
+    Column("created", Double, nullable=False),
+    UniqueConstraint("submitter", "idempotency_key"),
+    Index(None, "problem_digest"),
+    Index(None, "state"),
+)
+
+lanes = Table(
+    "lanes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("search_id", ForeignKey("searches.id"), nullable=False),
+    Column("position", Integer, nullable=False),
+    # Until a worker fits it, `hardware` is what the caller asked for, and `languages` is null.
+    Column("hardware", Text, nullable=False),
+    Column("languages", JSON(none_as_null=True)),
+    Column("budget", JSON, nullable=False),
     Column("state", String(16), nullable=False),
     Column("reason", Text, nullable=False, default=""),
     Column("environment", JSON),
     Column("baselines", JSON),
+    Column("best_id", Id),
+    Column("warnings", JSON, nullable=False, default=()),
     Column("seconds", Double, nullable=False, default=0),
-    Column("owner", Text),
-    Column("lease_ends", Double, nullable=False, default=0),
-    Column("created", Double, nullable=False),
-    Index(None, "problem_digest"),
+    Column("device_seconds", Double, nullable=False, default=0),
+    # Its kernels by status, kept up with each verdict, so that no summary has to count them.
+    *(Column(status, Integer, nullable=False, default=0) for status in STATUSES),
+    UniqueConstraint("search_id", "hardware"),
 )
 
 kernels = Table(
     "kernels",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("search_id", ForeignKey("searches.id"), nullable=False),
+    Column("id", Id, primary_key=True),
+    Column("lane_id", ForeignKey("lanes.id"), nullable=False),
     Column("digest", String(64), nullable=False),
     Column("family", String(64), nullable=False),
     Column("source", Text, nullable=False),
@@ -74,32 +109,36 @@ kernels = Table(
     Column("tuning", JSON, nullable=False),
     Column("emitter", String(32), nullable=False),
     Column("parent_id", ForeignKey("kernels.id")),
+    # These four repeat its latest verdict. Only a correct, timed kernel has a cell.
+    Column("verdict_id", Id),
+    Column("status", String(16)),
+    Column("time_ms", Double),
+    Column("cell", String(3)),
     Column("created", Double, nullable=False),
-    UniqueConstraint("search_id", "digest"),
-    Index(None, "search_id", "family"),
+    UniqueConstraint("lane_id", "digest"),
+    Index(None, "lane_id", "id"),
+    Index(None, "lane_id", "status", "id"),
+    Index(None, "lane_id", "family", "time_ms"),
 )
 
 verdicts = Table(
     "verdicts",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
+    Column("lane_id", ForeignKey("lanes.id"), nullable=False),
     Column("kernel_id", ForeignKey("kernels.id"), nullable=False),
-    Column("hardware", Text, nullable=False),
     Column("stage", String(16), nullable=False),
-    Column("latest", Boolean, nullable=False),
     Column("status", String(16), nullable=False),
     Column("time_ms", Double),
-    Column("cell", String(3)),
     Column("verdict", JSON, nullable=False),
     Column("created", Double, nullable=False),
-    Index(None, "kernel_id"),
+    Index(None, "lane_id", "id"),
 )
 
 elites = Table(
     "elites",
     metadata,
-    Column("search_id", ForeignKey("searches.id"), primary_key=True),
-    Column("hardware", Text, primary_key=True),
+    Column("lane_id", ForeignKey("lanes.id"), primary_key=True),
     Column("cell", String(3), primary_key=True),
     Column("kernel_id", ForeignKey("kernels.id"), nullable=False),
     Column("time_ms", Double, nullable=False),
@@ -108,8 +147,9 @@ elites = Table(
 prompts = Table(
     "prompts",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Id, primary_key=True),
     Column("search_id", ForeignKey("searches.id"), nullable=False),
+    Column("lane_id", ForeignKey("lanes.id"), nullable=False),
     Column("number", Integer, nullable=False),
     Column("kind", String(16), nullable=False),
     Column("parent_id", ForeignKey("kernels.id")),
@@ -127,4 +167,32 @@ prompts = Table(
     Column("fault", Text),
     Column("created", Double, nullable=False),
     UniqueConstraint("search_id", "number"),
+    Index(None, "lane_id", "id"),
+)
+
+checks = Table(
+    "checks",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("problem_digest", ForeignKey("problems.digest"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("hardware", Text, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("submitter", Text, nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("reason", Text, nullable=False, default=""),
+    Column("verdict", JSON(none_as_null=True)),
+    Column("created", Double, nullable=False),
+    Index(None, "state"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", String(16), nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
 )

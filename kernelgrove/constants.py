@@ -2,8 +2,10 @@
 
 import ast
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+Blank = tuple[int, int, str, str]
+"""Start, end, the text that goes before the value, and the constant's name."""
 SUBMITTED = "<submitted>"
 warnings.filterwarnings("ignore", module=SUBMITTED)  # An odd escape in a model's string is not the user's concern.
 
@@ -31,9 +33,13 @@ def assignments(tree: ast.Module) -> Iterator[tuple[str, ast.stmt, ast.expr | No
 
 def replace(source: str, values: Mapping[str, object]) -> str:
     """The source with those constants set. Line numbers of one-line assignments stay as they are."""
-    data = source.encode()
+    return fill(source, blanks(source, values), values)
+
+
+def blanks(source: str, names: Collection[str]) -> list[Blank]:
+    """Where in the source's bytes those constants get their values, last first."""
     starts = [0]
-    for line in data.split(b"\n"):
+    for line in source.encode().split(b"\n"):
         starts.append(starts[-1] + len(line) + 1)
 
     def end(node: ast.stmt | ast.expr) -> int:
@@ -41,12 +47,18 @@ def replace(source: str, values: Mapping[str, object]) -> str:
 
     edits = []
     for name, statement, own in assignments(parse(source)):
-        if name in values and own:
-            edits.append((starts[own.lineno - 1] + own.col_offset, end(own), repr(values[name])))
-        elif name in values:
-            edits.append((end(statement), end(statement), f"; {name} = {values[name]!r}"))
-    for start, stop, text in sorted(edits, reverse=True):
-        data = data[:start] + text.encode() + data[stop:]
+        if name in names and own:
+            edits.append((starts[own.lineno - 1] + own.col_offset, end(own), "", name))
+        elif name in names:
+            edits.append((end(statement), end(statement), f"; {name} = ", name))
+    return sorted(edits, reverse=True)
+
+
+def fill(source: str, places: Sequence[Blank], values: Mapping[str, object]) -> str:
+    data = source.encode()
+    for start, stop, prefix, name in places:
+        if name in values:
+            data = data[:start] + f"{prefix}{values[name]!r}".encode() + data[stop:]
     return data.decode()
 
 

@@ -1,9 +1,15 @@
+from typing import Annotated
+
+from pydantic import Field
+
 from kernelgrove.kernel import Language
 from kernelgrove.record import Record
 
+HardwareClass = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]{0,199}$")]
+
 
 class Hardware(Record):
-    name: str
+    name: HardwareClass
     """The hardware class, such as `nvidia-h200`. Times are compared only within one."""
     device: str
     languages: tuple[Language, ...]

@@ -3,16 +3,17 @@
 import ast
 import builtins
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from kernelgrove import c_source, constants
 from kernelgrove.record import Record
 
 Value = bool | int | float | str
-Language = Literal["triton", "cuda", "cpp", "torch"]
+Language = Literal["triton", "cuda", "cpp", "sycl", "torch"]
 """`torch` is a kernel with no code of its own."""
 
 
@@ -43,19 +44,26 @@ class Kernel(Record):
         """The choices for each tunable constant, its present value among them."""
         return self._tuning[0]
 
-    @property
+    @cached_property
     def values(self) -> dict[str, Value]:
         return self._tuning[1]
 
     @cached_property
     def digest(self) -> str:
         """Equal for kernels that differ only in comments, docstrings, layout or the names of local variables."""
-        return _digest(self.source)
+        if not self.values:
+            return self.family
+        return hashlib.sha256(ascii((self.family, sorted(self.values.items()))).encode()).hexdigest()
 
     @cached_property
     def family(self) -> str:
         """Equal for all variants of one source."""
-        return _digest(constants.replace(self.source, dict.fromkeys(self.tune))) if self.tune else self.digest
+        return _digest(constants.fill(self.source, self._blanks, dict.fromkeys(self.tune)))
+
+    @cached_property
+    def _blanks(self) -> list[constants.Blank]:
+        """Only where a constant has a value to itself, as its last assignment must, so that all variants are alike."""
+        return [blank for blank in constants.blanks(self.source, self.tune) if not blank[2]] if self.tune else []
 
     @cached_property
     def language(self) -> Language:
@@ -69,12 +77,19 @@ class Kernel(Record):
         modules = {getattr(node, "module", None) or alias.name for node in imports for alias in node.names}
         if any("__global__" in text for text in texts):
             return "cuda"
+        if any("sycl::" in text or "<sycl/" in text for text in texts):
+            return "sycl"
         if any(module.partition(".")[0] == "triton" for module in modules):
             return "triton"
         return "cpp" if any(_C_CODE.search(text) for text in texts) else "torch"
 
     def variant(self, values: Mapping[str, Value]) -> "Kernel":
-        return Kernel(source=constants.replace(self.source, values))
+        if not all(value in self.tune.get(name, ()) for name, value in values.items()):
+            return Kernel(source=constants.replace(self.source, values))
+        child = Kernel(source=constants.fill(self.source, self._blanks, values))
+        # Parsing it again to learn these would cost more than all else that the loop does for a kernel.
+        vars(child).update(family=self.family, language=self.language, values={**self.values, **values})
+        return child
 
 
 _C_CODE = re.compile(r'extern\s+"C"|__global__|#include\s*<|\bvoid\s+\w+\s*\(.*\)\s*\{')
@@ -89,13 +104,20 @@ def _read_tune(tree: ast.Module) -> tuple[dict[str, list[Value]], dict[str, Valu
         raise ValueError('TUNE must be a literal dictionary, such as {"BLOCK": [256, 512]}')
     choices, values = {}, {}
     for name, options in tune.items():
-        if not (isinstance(options, list | tuple) and options and all(isinstance(o, Value) for o in options)):
-            raise ValueError(f"TUNE[{name!r}] must be a list of numbers, strings or booleans")
+        if not (isinstance(options, list | tuple) and options and all(map(_is_value, options))):
+            raise ValueError(f"TUNE[{name!r}] must be a list of finite numbers, strings or booleans")
         value = _literal(found.get(name))
-        if not isinstance(value, Value):
+        if not _is_value(value):
             raise ValueError(f"TUNE names {name!r}, so a top-level `{name} = ...` must give it a literal value")
         choices[name], values[name] = list(dict.fromkeys([*options, value])), value
     return choices, values
+
+
+def _is_value(value: object) -> TypeGuard[Value]:
+    """Values are stored as JSON, which has no infinity and no half of a surrogate pair."""
+    if isinstance(value, str):
+        return not re.search("[\ud800-\udfff]", value)
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def _literal(node: ast.expr | None) -> object:

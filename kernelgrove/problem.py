@@ -56,18 +56,22 @@ class Problem(Record):
         includes: Sequence[Path] = (),
         tolerance: ToleranceRule | None = None,
     ) -> Self:
-        source = read_text(path, "problem")
+        source = cls.sized(read_text(path, "problem"), sizes or {}, str(path))
+        return cls(name=path.stem, source=source, includes=_read_includes(includes), tolerance=tolerance)
+
+    @staticmethod
+    def sized(source: str, sizes: Mapping[str, object], place: str) -> str:
+        """A problem's text with those sizes set. `place` names it in errors."""
         try:
             tree = constants.parse(source)
             names = constants.defined_names(tree)
             for required in ("Model", "get_inputs", "get_init_inputs"):
                 if not names & {required, "*"}:
                     raise ValueError(f"no `{required}`; a problem defines Model, get_inputs() and get_init_inputs()")
-            _check_sizes(tree, sizes or {})
+            _check_sizes(tree, sizes)
         except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
-        source = constants.replace(source, sizes or {})
-        return cls(name=path.stem, source=source, includes=_read_includes(includes), tolerance=tolerance)
+            raise InputError(f"{place}: {error}") from None
+        return constants.replace(source, sizes)
 
 
 def parse_sizes(assignments: Sequence[str]) -> dict[str, object]:

@@ -4,15 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
+from kernelgrove.hardware import HardwareClass
 from kernelgrove.kernel import Language
 from kernelgrove.record import Record
 from kernelgrove.verdict import BASELINES, Baseline, Verdict
 
 State = Literal["queued", "running", "waiting", "paused", "finished", "failed", "cancelled"]
+ACTIVE: tuple[State, ...] = ("queued", "running", "waiting")
 
 
 class Budget(Record):
-    """Totals for the whole search, earlier runs of it included."""
+    """Totals over all runs of a search. Each hardware class gets `evals` and `minutes`, and a share of the rest."""
 
     evals: int = Field(200, ge=1)
     minutes: float = Field(20, gt=0)
@@ -33,6 +35,8 @@ class SearchSpec(Record):
     """If false, stop as `waiting` when only unanswered prompts are left."""
     inspect: bool = True
     timeout: float = Field(120, gt=0)
+    model: str | None = None
+    """In a coordinator, the name of one of its models."""
 
 
 class ModelUse(Record):
@@ -61,11 +65,31 @@ class Best(Verdict):
     language: Language
 
 
+class Lane(Record):
+    """A search on one hardware class. Its times are never compared with another lane's."""
+
+    hardware: HardwareClass
+    state: State
+    reason: str
+    evaluations: int
+    cells_filled: int
+    seconds: float
+    device_seconds: float
+    statuses: dict[str, int]
+    baseline_ms: dict[str, float]
+    leader_ms: float | None
+    """The fastest elite's time so far, which may not be confirmed."""
+    best: Best | None
+    warnings: tuple[str, ...]
+
+
 class SearchSummary(Record):
+    """Counts are totals over the lanes. `hardware` and `best` are those of the first lane that has a best kernel."""
+
     id: str
     state: State
     reason: str
-    """Why the search stopped."""
+    """Why the search stopped, or what it waits for."""
     problem: str
     hardware: str
     evaluations: int
@@ -76,3 +100,9 @@ class SearchSummary(Record):
     model: ModelUse
     best: Best | None
     warnings: tuple[str, ...]
+    lanes: tuple[Lane, ...]
+    budget: Budget
+    priority: int
+    submitter: str | None
+    """The token's name; none for a search that `optimize` made."""
+    created: float

@@ -22,7 +22,16 @@ def read_text(path: Path, what: str) -> str:
     text = _decode(data)
     if "\0" in text:
         raise InputError(f"the {what} {path} is not a text file")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return plain_lines(text)
+
+
+def plain_lines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def storable(text: str) -> str:
+    """Databases take neither NUL nor half a surrogate pair."""
+    return text.replace("\0", "").encode(errors="replace").decode()
 
 
 def _decode(data: bytes) -> str:

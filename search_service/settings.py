@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import ConfigDict, Field, ValidationError, field_validator
+from pydantic import ConfigDict, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from kernelgrove import Budget, InputError
 from kernelgrove.errors import explain
 from kernelgrove.kernel import Language
 from kernelgrove.record import Record
+from kernelgrove.service import DEFAULT_PORT
 from kernelgrove.text import read_text
 from kernelgrove.verdict import BASELINES, Baseline
 
 DEFAULT_FILE = Path("kernelgrove.toml")
+TOKEN_FILE = "token"
 _BUDGET = Budget()
 
 
@@ -30,9 +32,43 @@ class Price(Record):
     output: float = Field(ge=0)
 
 
+class OfferedModel(Record):
+    """A model that a coordinator's callers may choose by name."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str | None = None
+    """Its name at the endpoint, or `relay:DIR`. By default, the name under which it is offered."""
+    base_url: str | None = None
+    key_variable: str | None = None
+    """The environment variable with its key. With no `base_url` either, that is OPENAI_API_KEY."""
+
+
+class Limits(Record):
+    """What a coordinator's callers may ask for."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    body_mib: int = Field(8, ge=1)
+    searches: int = Field(100, ge=1)
+    checks: int = Field(100, ge=1)
+    running: int = Field(8, ge=1)
+    """Searches under way on one hardware class, and as many checks. The rest stay queued."""
+    evals: int = Field(20_000, ge=1)
+    minutes: float = Field(24 * 60, gt=0)
+    tokens: int = Field(20_000_000, ge=1)
+    cost: float | None = Field(None, gt=0)
+    timeout: float = Field(1800, gt=0)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="KERNELGROVE_", env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+        env_prefix="KERNELGROVE_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
     )
 
     home: Path = platformdirs.user_data_path("kernelgrove")
@@ -55,6 +91,22 @@ class Settings(BaseSettings):
     parallel_prompts: int = Field(4, ge=1, le=64)
     reply_timeout: float = Field(600, gt=0)
     prices: dict[str, Price] = Field(default_factory=dict)
+
+    url: str | None = None
+    token: SecretStr | None = None
+    worker_token: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    database: SecretStr | None = None
+    broker: SecretStr | None = None
+    models: dict[str, OfferedModel] = Field(default_factory=dict)
+    limits: Limits = Limits()
+
+    label: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9._-]{0,39}$")
+    judges: int = Field(2, ge=1, le=16)
+    control_minutes: float = Field(10, gt=0)
+    allow_drift: bool = False
+    allow_incomplete_sandbox: bool = False
 
     @field_validator("baselines", mode="before")
     @classmethod
@@ -83,6 +135,17 @@ class Settings(BaseSettings):
         return self.home
 
 
+def settings_of(arguments: Mapping[str, Any]) -> Settings:
+    """From a command's own arguments, of which those that are named like a setting are its flags."""
+    return load_settings(
+        arguments["config"], {name: value for name, value in arguments.items() if name in Settings.model_fields}
+    )
+
+
+def revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value().strip() or None if secret else None
+
+
 def load_settings(config: Path | None, flags: Mapping[str, object]) -> Settings:
     """A flag that was not given is None."""
     config = config or (Path(named) if (named := os.environ.get("KERNELGROVE_CONFIG")) else None)
@@ -91,6 +154,9 @@ def load_settings(config: Path | None, flags: Mapping[str, object]) -> Settings:
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     try:
         from_environment = EnvSettingsSource(Settings)()
+        for name in from_file.keys() & from_environment.keys():
+            if isinstance(from_file[name], dict) and isinstance(from_environment[name], dict):
+                from_environment[name] = from_file[name] | from_environment[name]
         return Settings(**from_file | from_environment | given)
     except SettingsError as error:
         raise InputError(f"a KERNELGROVE_ variable is malformed: {error}") from None
@@ -108,3 +174,8 @@ def _read(path: Path) -> dict[str, Any]:
     if unknown := [key for key in values if key.replace("-", "_") not in Settings.model_fields]:
         raise InputError(f"{path}: unknown key {unknown[0]!r}; the keys are: {', '.join(Settings.model_fields)}")
     return {key.replace("-", "_"): value for key, value in values.items()}
+
+
+def home_token(home: Path) -> str | None:
+    """The admin token that a coordinator made there."""
+    return read_text(home / TOKEN_FILE, "token file").strip() or None if (home / TOKEN_FILE).exists() else None

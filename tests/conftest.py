@@ -12,11 +12,23 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not Path("/dev/nvidiactl").exists():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        if (marker := item.get_closest_marker("opt_in")) and marker.args[0] not in os.environ.get(
+            "TEST_WITH", ""
+        ).split(","):
+            item.add_marker(pytest.mark.skip(reason=f"opt-in: set TEST_WITH={marker.args[0]}"))
 
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests import services  # Not at the top: a host for the GPU tests alone may lack the drivers.
+
+    with services.postgres_folder() as folder, services.Postgres(folder) as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

@@ -7,21 +7,18 @@ import contextlib
 import gc
 import itertools
 import os
-import re
 import shutil
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from kernelgrove import InputError
 from kernelgrove.runtime.host import HEADER_CACHE_VARIABLE
 from workers import resources, sandbox
+from workers.devices.detection import choose_device, device_lock
 from workers.jobs import Answer, Start
 from workers.judge import server
 from workers.runner import serve
@@ -56,11 +53,11 @@ class ForkServer:
 
     def run(self) -> None:
         if self.device != "cpu":
-            _warm_triton(self.shipped / "triton")
+            _warm_triton(self.shipped / "triton", self.device)
         gc.freeze()  # Or each child's collector would copy every page that it inherits.
         ours, theirs = socket.socketpair()
         leash, _held = socket.socketpair()
-        lock = _device_lock(self.device)
+        lock = device_lock(self.device)
 
         def judge() -> None:
             os.environ.update(ONE_QUEUE)
@@ -127,36 +124,10 @@ class ForkServer:
         return prepared
 
 
-def choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    match = re.fullmatch(r"auto|cuda(?::(\d+))?", wanted)
-    if not match:
-        raise InputError(f"unknown device {wanted!r}; use auto, cpu, cuda or cuda:N")
-    count, index = _count_gpus(), int(match[1] or 0)
-    if index < count:
-        return f"cuda:{index}"
-    if wanted == "auto":
-        return "cpu"
-    cause = f"this host has {count} usable NVIDIA GPUs" if torch.version.cuda else "torch was built without CUDA"
-    raise InputError(f"device {wanted} is absent: {cause}; use --device cpu, or see `kernelgrove doctor`")
-
-
-def _count_gpus() -> int:
-    """Asked in a child: once CUDA has started in a process, its forks cannot use it."""
-    if not torch.version.cuda:
-        return 0
-    if child := os.fork():
-        return max(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 0)
-    try:
-        os._exit(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    finally:
-        os._exit(0)
-
-
-def _warm_triton(cache: Path) -> None:
+def _warm_triton(cache: Path, device: str) -> None:
     """Do once what each runner would do again: imports, Triton's hash of itself, and the build of its driver."""
-    import workers.devices.nvidia  # noqa: F401
+    if nvidia := device.startswith("cuda"):
+        import workers.devices.nvidia  # noqa: F401
 
     os.environ["TRITON_CACHE_DIR"] = str(cache)
     with contextlib.suppress(Exception):  # Only a saving: a runner reports any real fault.
@@ -164,16 +135,8 @@ def _warm_triton(cache: Path) -> None:
         from triton.runtime.cache import triton_key
 
         triton_key()
-        CudaUtils()
-
-
-def _device_lock(device: str) -> int:
-    """All of one user's judges on a device take turns by this file, so that none disturbs another's timing."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    index = int(device.partition(":")[2] or 0)
-    name = "cpu" if device == "cpu" else re.sub(r"\W", "", visible[index] if visible[0] else str(index))
-    path = Path(tempfile.gettempdir(), f"kernelgrove-{os.getuid()}-{name}.lock")
-    return os.open(path, os.O_CREAT | os.O_RDONLY | os.O_NOFOLLOW, 0o600)
+        if nvidia:
+            CudaUtils()
 
 
 def main() -> None:

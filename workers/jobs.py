@@ -36,7 +36,7 @@ class Vetted(Record):
     precision: str | None
     training: bool
     runners: int
-    """How many kernels may be given to the executor at once, to keep it busy."""
+    """How many kernels one judge works on at once."""
     sandbox: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -92,6 +92,8 @@ class Start(Record):
     tolerance: ToleranceRule | None
     device: str
     runners: int | None
+    memory_share: float
+    """Of the device's free memory, to plan with. Another judge on the device may not yet have grown to its size."""
     skipped_variants: tuple[str, ...]
     descriptor: int
     """The socket on which the judge takes requests."""
@@ -119,6 +121,14 @@ class JudgeError(Exception):
 
 class Executor(Protocol):
     """Runs jobs for one problem on one hardware class. A bad problem raises InputError."""
+
+    @property
+    def capacity(self) -> int:
+        """How many kernels to give it at once, to keep it busy. Known once it has vetted the problem."""
+
+    @property
+    def stalled_seconds(self) -> float:
+        """For how long it has had jobs, and no device for any of them."""
 
     async def vet(self) -> Vetted: ...
 

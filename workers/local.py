@@ -90,7 +90,12 @@ class _Judge:
 
 
 class LocalExecutor:
-    def __init__(self, problem: Problem, home: Path, device: str = "auto", runners: int | None = None) -> None:
+    stalled_seconds = 0.0
+
+    def __init__(
+        self, problem: Problem, home: Path, device: str = "auto", runners: int | None = None, memory_share: float = 1
+    ) -> None:
+        self._memory_share = memory_share
         self.problem, self.home, self.device, self.runners = problem, home.resolve(), device, runners
         self._judge: _Judge | None = None
         self._vetted: Vetted | None = None
@@ -108,6 +113,10 @@ class LocalExecutor:
     def pid(self) -> int | None:
         """The fork server's: every process of the judge's descends from it."""
         return self._judge.process.pid if self._judge else None
+
+    @property
+    def capacity(self) -> int:
+        return self._vetted.runners if self._vetted else 1
 
     async def vet(self) -> Vetted:
         return (await self._ready())[1]
@@ -168,6 +177,7 @@ class LocalExecutor:
             tolerance=self.problem.tolerance,
             device=self.device,
             runners=self.runners,
+            memory_share=self._memory_share,
             skipped_variants=self._skipped_variants,
             descriptor=theirs.fileno(),
         )
@@ -209,6 +219,7 @@ def judge_environment() -> dict[str, str]:
         paths.insert(0, str(ours))
     return {
         "OMP_NUM_THREADS": str(resources.threads()),
+        "DPCPP_CPU_NUM_CUS": environment.get("OMP_NUM_THREADS", str(resources.threads())),
         **environment,
         "PYTHONPATH": os.pathsep.join(paths),
         "HOME": str(Path.home()),

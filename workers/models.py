@@ -75,8 +75,9 @@ def reseed(seed: int) -> None:
     numpy.random.seed(seed % 2**32)
     # Not torch.manual_seed, which also formats a stack trace for each kind of device that is not in use.
     torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
+    for runtime in (torch.cuda, torch.xpu):
+        if runtime.is_initialized():
+            runtime.manual_seed(seed)
 
 
 def on_device(make: Any, arguments: list[Any], device: torch.device) -> Any:

@@ -5,8 +5,8 @@ import sys
 
 import typer
 
-from kernelgrove import InputError
-from search_service.cli import check, doctor, optimize, output
+from kernelgrove import InputError, ServiceError
+from search_service.cli import check, control, doctor, optimize, output, serve, status, submit, token, worker
 from workers.jobs import JudgeError
 
 app = typer.Typer(
@@ -19,16 +19,27 @@ app = typer.Typer(
 app.command()(optimize.optimize)
 app.command()(check.check)
 app.command()(doctor.doctor)
+for command in (
+    serve.serve,
+    worker.worker,
+    submit.submit,
+    status.status,
+    control.cancel,
+    control.pause,
+    control.resume,
+):
+    app.command()(command)
+app.add_typer(token.app, name="token")
 
 
 def main() -> None:
     try:
         app(prog_name="kernelgrove")
-    except (InputError, JudgeError) as error:
+    except (InputError, JudgeError, ServiceError) as error:
         message = output.plain(" ".join(str(error).split()))
         print(f"error: {message}", file=sys.stderr)
         if "--json" in sys.argv:
             output.print_json({"error": message})
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(1 if isinstance(error, JudgeError) else 2)
     except asyncio.CancelledError:
         sys.exit(130)

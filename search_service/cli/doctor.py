@@ -52,7 +52,7 @@ def _home(settings: Settings) -> Finding:
     from archive import open_database
 
     try:
-        open_database(settings.open_home()).dispose()
+        open_database(settings.open_home()).engine.dispose()
     except InputError as error:
         return Finding(name="home", status="broken", detail=str(error), remedy="name another with --home")
     return Finding(name="home", status="ok", detail=str(settings.home))

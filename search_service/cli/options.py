@@ -13,7 +13,7 @@ from kernelgrove.problem import ToleranceRule, parse_sizes
 ProblemPath = Annotated[
     Path, typer.Argument(metavar="PROBLEM", help="A file with Model, get_inputs and get_init_inputs.")
 ]
-Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N.")]
+Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda, rocm or xpu; or one GPU, as cuda:1.")]
 Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replace a top-level constant.")]
 Includes = Annotated[list[Path] | None, typer.Option("--include", help="A file or folder that the problem needs.")]
 Timeout = Annotated[float | None, typer.Option(help="Seconds for one kernel, its compilation included (120).")]
@@ -28,6 +28,27 @@ Inspect = Annotated[
 ]
 Model = Annotated[str | None, typer.Option(help="A model's name at the endpoint, or relay:DIR.")]
 BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint (OPENAI_BASE_URL).")]
+Evals = Annotated[int | None, typer.Option(help="Budget of kernels judged (200).")]
+Minutes = Annotated[float | None, typer.Option(help="Budget of time, before the final confirmation (20).")]
+MaxTokens = Annotated[int | None, typer.Option(help="Budget of the model's tokens (1,000,000).")]
+MaxReplies = Annotated[int | None, typer.Option(help="Budget of the model's replies.")]
+MaxCost = Annotated[float | None, typer.Option(help="Budget of money, at the price in the settings.")]
+Language = Annotated[str | None, typer.Option(help="Ask the model only for triton, cuda, cpp or sycl.")]
+Starts = Annotated[list[Path] | None, typer.Option("--from", help="A kernel to start from.")]
+Seed = Annotated[int | None, typer.Option(help="Another seed is another search (0).")]
+Runners = Annotated[int | None, typer.Option(help="Kernels that may compile at once (by cores and memory).")]
+Url = Annotated[str | None, typer.Option(help="The coordinator (KERNELGROVE_URL). Its token is KERNELGROVE_TOKEN.")]
+Broker = Annotated[str | None, typer.Option(help="redis://:PASSWORD@HOST:PORT/0 (KERNELGROVE_BROKER).")]
+Search = Annotated[str, typer.Argument(metavar="SEARCH", help="A search's id.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Follow the search until it stops.")]
+Save = Annotated[
+    Path | None, typer.Option("--out", help="Write the best kernel of each hardware class to this folder.")
+]
+Label = Annotated[str | None, typer.Option(help="Appended to the hardware class, to keep these times apart.")]
+AllowDrift = Annotated[bool | None, typer.Option("--allow-drift", help="Work even if the device has become slower.")]
+AllowIncomplete = Annotated[
+    bool | None, typer.Option("--allow-incomplete-sandbox", help="Work even if a layer of the sandbox is missing.")
+]
 Home = Annotated[Path | None, typer.Option(help="The folder for the archive and the caches.")]
 Config = Annotated[Path | None, typer.Option(help="The settings file (kernelgrove.toml, if there is one).")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]

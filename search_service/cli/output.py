@@ -76,3 +76,12 @@ def print_errors(verdict: Verdict) -> None:
 def print_notes(verdict: Verdict) -> None:
     for note in verdict.notes:
         say(f"note: {note}")
+
+
+def print_table(table: Table, if_empty: str) -> None:
+    """Ids and class names are there to be copied, so no cell is cut short."""
+    if not table.rows:
+        say(if_empty)
+        return
+    table.width = results.measure(table, options=results.options.update_width(1000)).maximum
+    results.print(table)

@@ -13,10 +13,11 @@ from workers.jobs import Executor, Vetted
 
 @dataclass
 class Context:
-    """One run of a search, as its emitters see it."""
+    """One run of a lane, as its emitters see it."""
 
     problem: Problem
     spec: SearchSpec
+    """With this lane's share of the budget."""
     vetted: Vetted
     archive: Archive
     dialogue: Dialogue
@@ -28,6 +29,8 @@ class Context:
     warn: Callable[[str], None]
     baseline_ms: dict[str, float] = field(default_factory=dict)
     compiling_baselines: bool = False
+    reserved: int = 0
+    """Evaluations that are kept for the elites of other lanes."""
 
     def random(self, *purpose: object) -> random.Random:
         """The same seed and the same point in the search give the same choice, after a restart too."""

@@ -136,7 +136,10 @@ class Mutation:
     def _is_generated(self, entry: Entry) -> bool:
         """A compiler's code is a poor thing to refine by hand."""
         return (
-            next(old for old in self._context.archive.lineage(entry.id) if old.emitter != "tuner").emitter == "inductor"
+            next(
+                old for old in self._context.archive.lineage(entry.id) if old.emitter not in ("tuner", "transfer")
+            ).emitter
+            == "inductor"
         )
 
     def _mutate(self) -> Question:

@@ -5,7 +5,7 @@ from pathlib import Path
 from kernelgrove import InputError
 from search_service.llm.model import Model
 from search_service.llm.relay import Relay
-from search_service.settings import Settings
+from search_service.settings import Price, Settings
 
 
 def open_model(settings: Settings) -> Model | None:
@@ -22,10 +22,43 @@ def open_model(settings: Settings) -> Model | None:
             f'--max-cost needs a price: add prices."{settings.model}" = {{input = ..., output = ...}} '
             "(for a million tokens) to kernelgrove.toml"
         )
-    if settings.model.startswith("relay:"):
-        if not (folder := settings.model.removeprefix("relay:")):
+    return _open(settings.model, settings.base_url, "OPENAI_API_KEY", settings.reply_timeout, price)
+
+
+def offered_names(settings: Settings) -> list[str]:
+    """What a coordinator's callers may choose. The first is the default, if the operator has set `model`."""
+    return list(dict.fromkeys([*filter(None, [default_name(settings)]), *settings.models]))
+
+
+def default_name(settings: Settings) -> str | None:
+    """A relay's folder is the operator's own business."""
+    return "relay" if settings.model and settings.model.startswith("relay:") else settings.model
+
+
+def price_of(settings: Settings, name: str) -> Price | None:
+    real = settings.models[name].model if name in settings.models else settings.model
+    return settings.prices.get(name) or settings.prices.get(real or "")
+
+
+def open_offered(settings: Settings, name: str) -> Model:
+    if offered := settings.models.get(name):
+        # OpenAI's key goes to no other endpoint unless the operator says so.
+        variable = offered.key_variable or (None if offered.base_url else "OPENAI_API_KEY")
+        return _open(
+            offered.model or name, offered.base_url, variable, settings.reply_timeout, price_of(settings, name)
+        )
+    if not settings.model or name != default_name(settings):
+        raise InputError(
+            f"this coordinator has no model {name!r}; it has: {', '.join([*offered_names(settings), 'none'])}"
+        )
+    return _open(settings.model, settings.base_url, "OPENAI_API_KEY", settings.reply_timeout, price_of(settings, name))
+
+
+def _open(model: str, base_url: str | None, key_variable: str | None, timeout: float, price: Price | None) -> Model:
+    if model.startswith("relay:"):
+        if not (folder := model.removeprefix("relay:")):
             raise InputError("--model relay:DIR needs a folder after the colon")
         return Relay(Path(folder).expanduser(), price)
     from search_service.llm.endpoint import Endpoint  # The openai package takes a second to import.
 
-    return Endpoint(settings.model, settings.base_url, settings.reply_timeout, price)
+    return Endpoint(model, base_url, timeout, price, key_variable)

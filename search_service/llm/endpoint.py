@@ -13,6 +13,7 @@ from kernelgrove import InputError
 from search_service.llm.model import Unavailable, make_reply
 from search_service.settings import Price
 
+KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 4
 """The openai package retries rate limits, time-outs and server errors, and honours Retry-After."""
 _UNKNOWN_MODEL = re.compile(
@@ -23,12 +24,21 @@ _UNKNOWN_MODEL = re.compile(
 class Endpoint:
     can_wait = False
 
-    def __init__(self, name: str, base_url: str | None, timeout: float, price: Price | None) -> None:
-        self.name, self._price = name, price
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None,
+        timeout: float,
+        price: Price | None,
+        key_variable: str | None = KEY_VARIABLE,
+    ) -> None:
+        self.name, self._price, self._key_variable = name, price, key_variable
+        self._key = os.environ.get(key_variable, "").strip() if key_variable else ""
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"{key_variable} holds characters that no key has")
         base_url = base_url or os.environ.get("OPENAI_BASE_URL") or None
         if not (self._key or base_url):
-            raise InputError(f"the model {name} needs OPENAI_API_KEY, or --base-url for an endpoint without a key")
+            raise InputError(f"the model {name} needs {key_variable}, or --base-url for an endpoint without a key")
         self.place = _place(base_url) if base_url else "api.openai.com"
         # Local endpoints need no key, but the client refuses an empty one.
         self._client = openai.AsyncOpenAI(
@@ -50,6 +60,8 @@ class Endpoint:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Unavailable(f"{self.place} sent no chat completion: {self._quote(response.text)}") from None
         cut_off = choice.get("finish_reason") == "length"
+        # A key short enough to occur in code by chance is a placeholder.
+        text = text.replace(self._key, "[key]") if len(self._key) >= 12 else text
         return make_reply(self.name, prompt, text, self._price, _usage(body.get("usage")), cut_off)
 
     async def models(self) -> list[str]:
@@ -68,7 +80,7 @@ class Endpoint:
         message = error.body.get("message", error.body) if isinstance(error.body, dict) else error.message
         said = f"HTTP {error.status_code}: {self._quote(message)}"
         if error.status_code in (401, 403) or (error.status_code == 400 and re.search("api.?key", said, re.I)):
-            return InputError(f"{self.place} refused the key ({said}); check OPENAI_API_KEY")
+            return InputError(f"{self.place} refused the key ({said}); check {self._key_variable or 'key_variable'}")
         if error.status_code == 404 or (error.status_code < 429 and _UNKNOWN_MODEL.search(f"{error.code} {said}")):
             return InputError(f"{self.place} has no model {self.name!r} ({said}); check --model and --base-url")
         return Unavailable(f"{self.place} answered {said}")

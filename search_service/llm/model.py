@@ -1,6 +1,7 @@
 from typing import Protocol
 
 from archive.records import Reply
+from kernelgrove.text import storable
 from search_service.settings import Price
 
 CHARACTERS_PER_TOKEN = 3.5
@@ -22,8 +23,7 @@ class Model(Protocol):
 def make_reply(
     model: str, prompt: str, text: str, price: Price | None, usage: tuple[int, int] | None = None, cut_off: bool = False
 ) -> Reply:
-    # Databases take neither NUL nor half a surrogate pair.
-    text = text.replace("\0", "").encode(errors="replace").decode().replace("\r\n", "\n")
+    text = storable(text).replace("\r\n", "\n")
     sent, received = usage or (round(len(prompt) / CHARACTERS_PER_TOKEN), round(len(text) / CHARACTERS_PER_TOKEN))
     return Reply(
         model=model,

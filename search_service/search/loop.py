@@ -3,23 +3,28 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
 
-from archive import Archive
+from archive import Archive, lanes
 from archive.dialogue import Dialogue
-from archive.records import Entry, Placement
+from archive.records import ADDED, Entry, Placement
 from kernelgrove import Problem, Verdict
 from kernelgrove.kernel import Language
 from kernelgrove.search import SearchSpec, State
 from search_service.emitters.emitter import Context, Emitter, Room
 from search_service.emitters.mutation import Mutation
 from search_service.emitters.seeds import Seeds
+from search_service.emitters.transfer import Peer, Transfer
 from search_service.emitters.tuner import Tuner
 from search_service.llm.model import Model
 from workers.jobs import Executor, Screen, Vetted
 
 MAX_JUDGE_ERRORS = 3
+MAX_WARNINGS = 50
+LOOK_SECONDS = 0.5
+"""How soon the loop sees what it is not told: an added kernel, a new worker, another lane's progress."""
 
 
 class Observer(Protocol):
@@ -43,61 +48,76 @@ class Loop:
         executor: Executor,
         model: Model | None,
         observer: Observer,
+        peers: Mapping[str, Peer],
+        seconds: Callable[[], float],
     ) -> None:
-        self._queue = collections.deque(archive.unjudged())
+        self._queue: collections.deque[Entry] = collections.deque()
+        self._admitted: set[int] = set()
+        self._added = 0
+        """Callers' kernels that wait for a verdict. No budget stops them."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._running = self._errors = 0
         self._last_error = ""
-        self._observer = observer
-        self.warnings: list[str] = []
+        self._looked = 0.0
+        self._observer, self._seconds = observer, seconds
+        self._warnings: list[str] = []
+        self._elite_ms = archive.elite_ms()
         self.evaluations = sum(count for status, count in archive.statuses().items() if status != "error")
         self.context = context = Context(
-            problem, spec, vetted, archive, Dialogue(archive), executor, self._queue.append, self._spawn, self._warn
+            problem, spec, vetted, archive, Dialogue(archive), executor, self._admit, self._spawn, self._warn
         )
+        self._admit_stored(None)
+        self._admit_stored("error")
         languages: tuple[Language, ...] = (spec.language,) if spec.language else vetted.hardware.languages
         self._mutation = Mutation(context, model, languages) if model else None
-        tuner = Tuner(context, model_at_work=self._mutation.at_work if self._mutation else lambda: False)
+        self._tuner = Tuner(context, model_at_work=self._mutation.at_work if self._mutation else lambda: False)
+        self._transfer = Transfer(context, peers, seconds)
         # The tuner asks before the model does: a prompt is worth more once its parent is tuned.
-        self._emitters: list[Emitter] = [Seeds(context), tuner, *filter(None, [self._mutation])]
+        self._emitters: list[Emitter] = [Seeds(context), self._transfer, self._tuner, *filter(None, [self._mutation])]
 
-    async def run(self, seconds: Callable[[], float], stop: asyncio.Event) -> tuple[State, str]:
+    async def run(self, stop: asyncio.Event) -> tuple[State, str]:
         """Until a budget is spent, nothing is left to try, or `stop` is set."""
         budget = self.context.spec.budget
         stopped = asyncio.ensure_future(stop.wait())
         try:
             while True:
-                # Without one kernel judged there would be nothing to report, however short the budget.
-                remaining = 60 * budget.minutes - seconds() if self.evaluations else None
                 if stop.is_set():
                     return "cancelled", "it was interrupted"
-                if remaining is not None and remaining <= 0:
+                # Without one kernel judged there would be nothing to report, however short the budget.
+                overtime = bool(self.evaluations) and self._seconds() >= 60 * budget.minutes
+                if overtime and not self._added:
                     return "finished", f"the budget of {budget.minutes:g} minutes is spent"
                 if self._errors >= MAX_JUDGE_ERRORS:
                     return "failed", f"the judge failed {self._errors} times in a row: {self._last_error}"
-                self._step()
+                self._step(0 if overtime else budget.evals)
                 if not self._tasks:
-                    return self._ending()
+                    if self._transfer.holding:
+                        self._transfer.explored()
+                    elif not self._admit_stored(None):
+                        return self._ending()
                 waited: set[asyncio.Future[Any]] = {stopped, *self._tasks}
-                await asyncio.wait(waited, timeout=remaining, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(waited, timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
                 for task in [task for task in self._tasks if task.done()]:
                     self._tasks.remove(task)
                     task.result()
         finally:
             for future in (stopped, *self._tasks):
                 future.cancel()
-                with contextlib.suppress(asyncio.CancelledError, Exception):
-                    await future
+            with contextlib.suppress(Exception):
+                await asyncio.gather(stopped, *self._tasks, return_exceptions=True)
 
-    def _step(self) -> None:
-        context = self.context
-        for emitter in self._emitters:
+    def _step(self, evals: int) -> None:
+        context, capacity = self.context, self.context.executor.capacity
+        if time.monotonic() - self._looked > LOOK_SECONDS:
+            self._admit_stored(None)
+        for emitter in self._emitters if evals else ():
             # Kernels past the budget stay in the archive, unjudged, for a run with a larger one.
-            left = context.spec.budget.evals - self.evaluations
+            left = evals - self.evaluations
             judging = min(self._running + len(self._queue), max(left, 0))
             promised = sum(other.promised for other in self._emitters)
-            emitter.step(Room(left - judging - promised, context.vetted.runners - judging, judging))
-        while self._queue and self._running < context.vetted.runners and not context.compiling_baselines:
-            if self.evaluations + self._running >= context.spec.budget.evals:
+            emitter.step(Room(left - judging - promised, capacity - judging, judging))
+        while self._queue and self._running < capacity and not context.compiling_baselines:
+            if self.evaluations + self._running >= evals and self._queue[0].emitter != ADDED:
                 break
             self._running += 1
             self._spawn(self._judge(self._queue.popleft()))
@@ -107,9 +127,23 @@ class Loop:
         doing += [f"waiting for {waiting} {'reply' if waiting == 1 else 'replies'}"] if waiting else []
         self._observer.activity(", ".join(doing))
 
+    def _admit(self, entry: Entry) -> None:
+        self._admitted.add(entry.id)
+        self._added += entry.emitter == ADDED
+        (self._queue.appendleft if entry.emitter == ADDED else self._queue.append)(entry)
+
+    def _admit_stored(self, status: str | None) -> bool:
+        """The archive is the queue that lasts: what has no verdict there is judged, whoever stored it."""
+        archive, self._looked = self.context.archive, time.monotonic()
+        new = [kernel_id for kernel_id in archive.with_status(status) if kernel_id not in self._admitted]
+        for kernel_id in new:
+            self._admit(archive.entry(kernel_id))
+        return bool(new)
+
     def _warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+        if text not in self._warnings and len(self._warnings) < MAX_WARNINGS:
+            self._warnings.append(text)
+            lanes.note(self.context.archive.database, self.context.archive.lane_id, warnings=self._warnings)
             self._observer.warn(text)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -117,17 +151,22 @@ class Loop:
 
     async def _judge(self, entry: Entry) -> None:
         context = self.context
-        job = Screen(source=entry.kernel.source, timeout=context.spec.timeout, elite_ms=context.archive.elite_ms())
+        job = Screen(source=entry.kernel.source, timeout=context.spec.timeout, elite_ms=self._elite_ms)
         verdict = await context.executor.judge(job)
         placement = context.archive.record(entry.id, verdict, "screen")
         self._running -= 1
+        self._added -= entry.emitter == ADDED
+        self._admitted.remove(entry.id)
+        if placement not in ("not better", "failed"):
+            self._elite_ms = context.archive.elite_ms()
         if verdict.status == "error":
             self._errors, self._last_error = self._errors + 1, verdict.reason
             context.warn(verdict.reason)
         else:
             self._errors, self.evaluations = 0, self.evaluations + 1
-        if entry.emitter in ("user", "reference") and verdict.status not in ("correct", "error"):
+        if entry.emitter in ("user", "reference", ADDED) and verdict.status not in ("correct", "error"):
             context.warn(f"the {entry.emitter} kernel was rejected ({verdict.status}): {verdict.reason[:500]}")
+        self._tuner.judged(entry.model_copy(update={"verdict": verdict}))
         self._observer.judged(entry, verdict, placement, self.evaluations)
 
     def _ending(self) -> tuple[State, str]:

@@ -1,128 +1,125 @@
-"""One run of a search, from taking its lease to its summary."""
+"""One run of a search, under its lease: each lane starts once there is hardware for it."""
 
 import asyncio
-import time
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
-from sqlalchemy import Engine
+from archive import Archive, lanes
+from archive.database import Outage
+from archive.lease import Lease
+from archive.records import StoredLane
+from kernelgrove import InputError, Problem
+from kernelgrove.kernel import Language
+from kernelgrove.search import ACTIVE, State
+from search_service.emitters.transfer import Peer
+from search_service.search.lane import LaneRun, Shared
+from workers.jobs import Executor
 
-from archive import Archive
-from archive.records import Entry
-from archive.searches import LEASE_SECONDS, Lease, find_or_create
-from kernelgrove import InputError, Problem, SearchSummary
-from kernelgrove.search import Best, SearchSpec, State, SurrogateUse
-from search_service.emitters.emitter import Context
-from search_service.llm.model import Model
-from search_service.search import budgets
-from search_service.search.finalists import confirm_best
-from search_service.search.loop import Loop, Observer
-from workers.jobs import Executor, JudgeError, Vetted
+TICK_SECONDS = 0.5
 
 
-async def run_search(
-    engine: Engine,
-    problem: Problem,
-    spec: SearchSpec,
-    executor: Executor,
-    model: Model | None,
-    observer: Observer,
-    stop: asyncio.Event,
-    fresh: bool = False,
-) -> SearchSummary:
-    vetted = await executor.vet()
-    _check_language(spec, vetted, model)
-    archive = Archive(engine, find_or_create(engine, problem, vetted.hardware.name, spec, fresh), vetted.hardware.name)
-    lease = await _take_lease(archive, spec)
-    renewal = asyncio.create_task(_renew(lease, stop))
-    state: State = "failed"
-    reason = "it was cut short"
-    try:
-        loop = Loop(problem, spec, vetted, archive, executor, model, observer)
-        resumed = f", resumed after {loop.evaluations} evaluations" if loop.evaluations else ""
-        observer.note(f"Search {archive.search_id}: {problem.name} on {vetted.hardware.name}{resumed}")
-        observer.note(f"Budget: {budgets.describe(spec.budget, model is not None)}")
-        for warning in vetted.warnings:
-            loop.context.warn(warning)
-        best = None
+class Site(Protocol):
+    """Where a search's kernels are measured: this host, or a fleet."""
+
+    def classes(self, wanted: str) -> Mapping[str, Sequence[Language]]:
+        """Those that fit what a caller asked for, and can work now."""
+
+    def absence(self, wanted: str, exact: bool) -> str | None:
+        """Why nothing can, if that is so. With `exact`, `wanted` is the whole name of one class."""
+
+    def executor(
+        self, problem: Problem, hardware: str, priority: int
+    ) -> contextlib.AbstractContextManager[Executor]: ...
+
+
+class Run:
+    def __init__(self, shared: Shared, site: Site, lease: Lease) -> None:
+        self._shared, self._site, self._lease = shared, site, lease
+        self._database = shared.database
+        self._peers: dict[str, Peer] = {}
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._runs: dict[int, LaneRun] = {}
+        self.errors: list[Exception] = []
+        """What ended lanes as failed, apart from their kernels and judges."""
+
+    async def run(self) -> None:
+        """Until each lane has ended, or the search is paused, cancelled or taken over. The lease must be held."""
+        ending: tuple[State, str] = ("queued", "")
         try:
-            state, reason = await loop.run(lambda: lease.seconds, stop)
-            if renewal.done():
-                raise InputError(f"another process has taken over the search {archive.search_id}")
-            observer.activity("confirming the best kernel")
-            best = await _confirm(loop.context, state)
-        except JudgeError as error:
-            state, reason = "failed", str(error)
-        if best is None and state == "finished":
-            state, reason = "failed", "no kernel was judged correct"
-        return _summary(loop, state, reason, lease.seconds, best)
-    except InputError as error:
-        state, reason = "failed", str(error)
-        raise
-    finally:
-        renewal.cancel()
-        lease.release(state, reason)
+            while self._lease.renew():
+                found = self._tick()
+                if not self._tasks and not any(lane.state in ACTIVE and self._is_open(lane) for lane in found):
+                    ending = _outcome(found)
+                    break
+                await self._pause()
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            self._lease.release(*ending)
+
+    def _is_open(self, lane: StoredLane) -> bool:
+        """A lane that has run and is `waiting` has stopped for replies."""
+        return lane.state == "queued" or (lane.state in ACTIVE and lane.id not in self._runs)
+
+    def _lanes(self) -> list[StoredLane]:
+        return self._database.read(lambda db: lanes.of(db, self._lease.search_id))
+
+    def _tick(self) -> list[StoredLane]:
+        found = self._lanes()
+        for lane in [lane for lane in found if lane.languages is None]:
+            if classes := self._site.classes(lane.hardware):
+                lanes.resolve(self._database, lane, classes)
+                found = self._lanes()
+        for lane in found:
+            starts = lane.languages is not None and lane.id not in self._tasks and self._is_open(lane)
+            if lane.languages is not None and (starts or lane.hardware not in self._peers):
+                self._peers[lane.hardware] = Peer(Archive(self._database, lane), lane.languages, exploring=starts)
+            if starts:
+                self._tasks[lane.id] = asyncio.create_task(self._run_lane(lane))
+            if lane.id in self._tasks or lane.languages is None:
+                self._report(lane)
+        return found
+
+    def _report(self, lane: StoredLane) -> None:
+        absence = self._site.absence(lane.hardware, lane.languages is not None)
+        if peer := self._peers.get(lane.hardware):
+            peer.has_workers = absence is None
+        state = "waiting" if absence else "running" if lane.id in self._tasks else "queued"
+        seconds = self._runs[lane.id].seconds() if lane.id in self._runs else lane.seconds
+        if (state, absence or "") != (lane.state, lane.reason) or seconds > lane.seconds + 1:
+            lanes.note(self._database, lane.id, state=state, reason=absence or "", seconds=seconds)
+
+    async def _pause(self) -> None:
+        if not self._tasks:
+            await asyncio.sleep(TICK_SECONDS)
+            return
+        await asyncio.wait(self._tasks.values(), timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        for lane_id in [lane_id for lane_id, task in self._tasks.items() if task.done()]:
+            self._tasks.pop(lane_id).result()
+
+    async def _run_lane(self, lane: StoredLane) -> None:
+        search = self._shared.search
+        with self._site.executor(search.problem, lane.hardware, search.priority) as executor:
+            run = self._runs[lane.id] = LaneRun(self._shared, lane, executor, self._peers)
+            try:
+                state, reason, best = await run.run()
+            except Outage:
+                raise
+            except Exception as error:
+                self.errors.append(error)
+                said = str(error) if isinstance(error, InputError) else f"it failed with {type(error).__name__}, a bug"
+                state, reason, best = "failed", said, None
+            finally:
+                self._peers[lane.hardware].exploring = False
+            lanes.end(self._database, lane.id, state, reason, best.id if best else None, run.seconds())
 
 
-def _check_language(spec: SearchSpec, vetted: Vetted, model: Model | None) -> None:
-    hardware = vetted.hardware
-    if model and not hardware.languages:
-        raise InputError("no C++ compiler was found, so no kernel can be built here; see `kernelgrove doctor`")
-    if spec.language and spec.language not in hardware.languages:
-        raise InputError(
-            f"{hardware.name} does not run {spec.language}; it runs: {', '.join(hardware.languages) or 'nothing'}"
-        )
-
-
-async def _take_lease(archive: Archive, spec: SearchSpec) -> Lease:
-    """An owner on another host may be dead. If so, its lease soon ends."""
-    lease, deadline = Lease(archive.engine, archive.search_id), time.monotonic() + LEASE_SECONDS + 1
-    while holder := lease.take(spec):
-        if time.monotonic() > deadline:
-            raise InputError(f"the search {archive.search_id} is being run by {holder}; use --fresh or another --seed")
-        await asyncio.sleep(0.5)
-    return lease
-
-
-async def _renew(lease: Lease, stop: asyncio.Event) -> None:
-    while lease.renew():
-        await asyncio.sleep(LEASE_SECONDS / 5)
-    stop.set()
-
-
-async def _confirm(context: Context, state: State) -> Entry | None:
-    if state == "failed":
-        return None
-    # Whoever interrupts does not want to wait for a compiler, nor for NVIDIA's tools.
-    hurried = state == "cancelled"
-    baselines = [
-        name for name in context.spec.baselines if name in context.baseline_ms or name == "eager" or not hurried
-    ]
-    return await confirm_best(context, baselines, inspect=context.spec.inspect and state == "finished")
-
-
-def _summary(loop: Loop, state: State, reason: str, seconds: float, best: Entry | None) -> SearchSummary:
-    context = loop.context
-    archive, use = context.archive, context.dialogue.use()
-    if use.replies and not use.correct:
-        context.warn(
-            f"the model yielded nothing usable: {use.replies} replies, {use.usable} new kernels, none of them correct"
-        )
-    found = None
-    if best and best.verdict:
-        found = Best(
-            **dict(best.verdict), source=best.kernel.source, emitter=best.emitter, language=best.kernel.language
-        )
-    return SearchSummary(
-        id=archive.search_id,
-        state=state,
-        reason=reason,
-        problem=context.problem.name,
-        hardware=archive.hardware,
-        evaluations=loop.evaluations,
-        cells_filled=len(archive.elite_ms()),
-        seconds=seconds,
-        statuses=archive.statuses(),
-        surrogate=SurrogateUse(considered=loop.evaluations, measured=loop.evaluations, skipped=0),
-        model=use,
-        best=found,
-        warnings=tuple(loop.warnings),
-    )
+def _outcome(found: Sequence[StoredLane]) -> tuple[State, str]:
+    """A search has failed only if all its lanes have."""
+    order: tuple[State, ...] = ("cancelled", "waiting", "finished", "failed")
+    state = min((lane.state for lane in found), key=order.index)
+    if len({lane.reason for lane in found}) == 1:
+        return state, found[0].reason
+    return state, "; ".join(f"on {lane.hardware}, {lane.reason}" for lane in found)

@@ -1,8 +1,10 @@
+import collections
 import os
 import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,22 +13,40 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import func, select, update
 
-from archive import Archive, open_database, tables
+from archive import Archive, lanes, listings, open_database, searches, summaries, tables, tokens
 from archive.dialogue import Dialogue
+from archive.errors import Conflict, Full
+from archive.lease import Lease
 from archive.records import Question, Reply
-from archive.searches import Lease, find_or_create
-from kernelgrove import InputError, Kernel, Verdict
+from archive.searches import Submission, find_or_create
+from kernelgrove import Hardware, InputError, Kernel, Verdict
 from kernelgrove.search import SearchSpec
 from tests.judging import kernel, problem
 
 
-@pytest.fixture(scope="module")
-def engine(tmp_path_factory):
-    return open_database(tmp_path_factory.mktemp("a home 100% é?"))
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def database(request, tmp_path_factory):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    database = open_database(tmp_path_factory.mktemp("a home 100% é?"), url)
+    yield database
+    database.engine.dispose()
 
 
-def new_archive(engine):
-    return Archive(engine, find_or_create(engine, problem(), "card", SearchSpec(), fresh=True), "card")
+def card(name="card"):
+    return Hardware(name=name, device="cpu", languages=("cpp",), facts={}, versions={})
+
+
+def archives(database, search_id):
+    return [Archive(database, lane) for lane in database.read(lambda db: lanes.of(db, search_id))]
+
+
+def new_archive(database):
+    return archives(database, find_or_create(database, problem(), card(), SearchSpec(), fresh=True))[0]
+
+
+def served(database, *hardware, key=None, digest=None, limit=999):
+    how = Submission(hardware, 0, "ann", key, digest)
+    return searches.submit(database, problem(), SearchSpec(budget={"replies": 6}), how, limit)[0]
 
 
 def add(archive, number, parent=None):
@@ -37,13 +57,13 @@ def timed(time_ms, memory=0):
     return Verdict(status="correct", time_ms=time_ms, cell=(memory, 0, 0)) if time_ms else Verdict(status="wrong")
 
 
-def test_the_migrations_give_the_tables_that_the_code_declares(engine):
-    with engine.connect() as connection:
+def test_the_migrations_give_the_tables_that_the_code_declares(database):
+    with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
-def test_insertion_says_what_happened(engine):
-    archive = new_archive(engine)
+def test_insertion_says_what_happened(database):
+    archive = new_archive(database)
     verdicts = [timed(2), timed(1), timed(3), timed(9, memory=1), timed(None)]
     placements = [archive.record(add(archive, number), verdict, "screen") for number, verdict in enumerate(verdicts)]
     assert placements == ["new cell", "improved", "not better", "new cell", "failed"]
@@ -52,28 +72,33 @@ def test_insertion_says_what_happened(engine):
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3), st.integers(0, 1)), max_size=12))
-def test_each_elite_is_the_fastest_by_its_kernels_latest_verdict(engine, history):
-    archive = new_archive(engine)
+def test_each_elite_is_the_fastest_by_its_kernels_latest_verdict(database, history):
+    archive = new_archive(database)
     ids, latest = [add(archive, number) for number in range(6)], {}
     for number, time_ms, memory in history:
         archive.record(ids[number], timed(time_ms, memory), "confirm" if number in latest else "screen")
         latest[number] = (time_ms, memory)
     cells = [[(time_ms, ids[n]) for n, (time_ms, at) in latest.items() if time_ms and at == cell] for cell in (0, 1)]
     assert [(entry.time_ms, entry.id) for entry in archive.elites()] == sorted(min(cell) for cell in cells if cell)
+    assert archive.statuses() == collections.Counter(
+        "correct" if time_ms else "wrong" for time_ms, _ in latest.values()
+    )
 
 
-def test_our_own_failure_removes_no_elite_and_is_tried_again(engine):
-    archive = new_archive(engine)
+def test_our_own_failure_removes_no_elite_and_is_tried_again(database):
+    archive = new_archive(database)
     elite, other = add(archive, 1), add(archive, 2)
     archive.record(elite, timed(1), "screen")
     archive.record(elite, Verdict(status="error"), "confirm")
     archive.record(other, Verdict(status="error"), "screen")
     assert [entry.id for entry in archive.elites()] == [elite]
-    assert [entry.id for entry in archive.unjudged()] == [other]
+    assert archive.with_status("error") == [other]
+    archive.record(other, timed(2), "screen")
+    assert archive.statuses() == {"correct": 2}
 
 
-def test_duplicates_are_one_kernel_and_lineage_is_kept(engine):
-    archive = new_archive(engine)
+def test_duplicates_are_one_kernel_and_lineage_is_kept(database):
+    archive = new_archive(database)
     first = add(archive, 1)
     child = add(archive, 2, first)
     entry, new = archive.add(Kernel(source=kernel("return x+2  # again")), "model")
@@ -81,23 +106,26 @@ def test_duplicates_are_one_kernel_and_lineage_is_kept(engine):
     assert [entry.id for entry in archive.lineage(child)] == [child, first]
 
 
-def test_a_reply_is_kept_before_it_is_read(engine):
-    archive = new_archive(engine)
+def test_a_reply_is_kept_before_it_is_read(database):
+    archive = new_archive(database)
     prompt = Dialogue(archive).ask(Question(kind="mutate", parent_id=None, text="'; DROP TABLE prompts; --"))
     Dialogue(archive).answer(
         prompt, Reply(model="m", text="hello", input_tokens=3, output_tokens=4, estimated=False, cost=0.5)
     )
-    dialogue = Dialogue(Archive(engine, archive.search_id, "card"))
+    dialogue = Dialogue(archives(database, archive.search_id)[0])
     (found,) = dialogue.unsettled()
     assert (found.text, found.reply) == ("'; DROP TABLE prompts; --", "hello")
-    assert dialogue.settle(found, Kernel(source=kernel())).kernel_id == archive.unjudged()[0].id
+    for _ in range(2):  # As after a commit that was not acknowledged.
+        assert [dialogue.settle(found, Kernel(source=kernel())).kernel_id] == archive.with_status(None)
     use = dialogue.use()
     assert (use.replies, use.usable, use.correct, use.tokens, use.cost, dialogue.unsettled()) == (1, 1, 0, 7, 0.5, [])
 
 
-def test_what_resumes_a_search(engine):
+def test_what_resumes_a_search(database):
     def find(text="return x", hardware="card", seed=0, fresh=False, evals=5):
-        return find_or_create(engine, problem(text), hardware, SearchSpec(seed=seed, budget={"evals": evals}), fresh)
+        return find_or_create(
+            database, problem(text), card(hardware), SearchSpec(seed=seed, budget={"evals": evals}), fresh
+        )
 
     first = find()
     assert find(evals=9) == first
@@ -105,14 +133,14 @@ def test_what_resumes_a_search(engine):
     assert find() == newest
 
 
-def test_a_search_has_one_owner_until_it_dies_or_its_lease_ends(engine):
-    search = new_archive(engine).search_id
-    first, second, third = (Lease(engine, search) for _ in range(3))
+def test_a_search_has_one_owner_until_it_dies_or_its_lease_ends(database):
+    search = new_archive(database).search_id
+    first, second, third = (Lease(database, search) for _ in range(3))
     assert first.take(SearchSpec()) is None
     assert "process" in second.take(SearchSpec())
 
     def edit(**values):
-        with engine.begin() as db:
+        with database.engine.begin() as db:
             db.execute(update(tables.searches).filter_by(id=search).values(values))
 
     edit(lease_ends=time.time() - 1)
@@ -122,13 +150,14 @@ def test_a_search_has_one_owner_until_it_dies_or_its_lease_ends(engine):
         pass
     edit(owner=func.replace(tables.searches.c.owner, f" {os.getpid()} ", f" {dead.pid} "))
     assert third.take(SearchSpec()) is None
+    lanes.end(database, archives(database, search)[0].lane_id, "finished", "done", None, 1)
     third.release("finished", "done")
-    with engine.connect() as db:
-        assert db.execute(select(tables.searches.c["state", "owner"]).filter_by(id=search)).one() == ("finished", None)
+    with database.engine.connect() as db:
+        assert db.execute(select(*tables.searches.c["state", "owner"]).filter_by(id=search)).one() == ("finished", None)
 
 
 def test_a_damaged_or_newer_archive_is_refused_and_left_alone(tmp_path):
-    open_database(tmp_path).dispose()
+    open_database(tmp_path).engine.dispose()
     with sqlite3.connect(tmp_path / "archive.sqlite") as db:
         db.execute("UPDATE alembic_version SET version_num = '9999'")
     db.close()
@@ -139,3 +168,88 @@ def test_a_damaged_or_newer_archive_is_refused_and_left_alone(tmp_path):
     with pytest.raises(InputError, match="cannot open the archive"):
         open_database(other)
     assert (other / "archive.sqlite").read_text() == "not a database" * 100
+
+
+def test_a_kernel_is_screened_once_however_often_its_verdict_arrives(database):
+    archive = new_archive(database)
+    number = add(archive, 1)
+    with ThreadPoolExecutor(4) as threads:
+        placements = list(threads.map(lambda time_ms: archive.record(number, timed(time_ms), "screen"), [1, 2, 3, 4]))
+    assert sorted(placements) == ["known", "known", "known", "new cell"]
+    assert (archive.statuses(), len(listings.judged(database, archive.search_id, 0, 9))) == ({"correct": 1}, 1)
+
+
+def test_each_class_has_its_own_elites_and_its_share_of_the_replies(database):
+    search = served(database, "gpu", "gpu-a", "absent")
+    for lane in database.read(lambda db: lanes.of(db, search))[:2]:
+        found = {name: ["cpp"] for name in ("gpu-a", "gpu-b", "gpu-c") if name.startswith(lane.hardware)}
+        lanes.resolve(database, lane, found)
+    found = database.read(lambda db: lanes.of(db, search))
+    assert [(lane.hardware, lane.budget.replies) for lane in found] == [
+        ("gpu-b", 1),
+        ("gpu-c", 1),
+        ("gpu-a", 2),
+        ("absent", 2),
+    ]
+    for archive, time_ms in zip(archives(database, search)[:2], (5, 1), strict=True):
+        assert archive.record(add(archive, 1), timed(time_ms), "screen") == "new cell"
+    assert [lane.leader_ms for lane in summaries.one(database, search).lanes] == [5, 1, None, None]
+
+
+@given(st.lists(st.integers(0, 1), max_size=9), st.integers(1, 4))
+def test_pages_give_each_kernel_of_each_lane_once(database, owners, limit):
+    search = served(database, "a", "b")
+    both = archives(database, search)
+    ids, seen, cursor = [add(both[owner], number) for number, owner in enumerate(owners)], [], "0"
+    while cursor:
+        page = listings.kernel_page(database, search, None, None, int(cursor), limit)
+        seen, cursor = seen + [item.id for item in page.items], page.next
+    assert seen == ids
+
+
+def test_requests_with_one_key_make_one_search_and_the_limit_holds(database):
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(lambda _: served(database, "a", key="k", digest="1"), range(4)))) == 1
+    with pytest.raises(Conflict, match="another request"):
+        served(database, "a", key="k", digest="2")
+    with pytest.raises(Full, match="the limit is 1 searches"):
+        served(database, "a", limit=1)
+
+
+def test_a_pause_outlasts_its_owners_release_and_an_added_kernel_reopens_a_search(database):
+    search = served(database, "card")
+    lanes.resolve(database, database.read(lambda db: lanes.of(db, search))[0], {"card": ["cpp"]})
+    lease = Lease(database, search)
+    lease.take()
+    searches.halt(database, search, "paused", "ann")
+    assert not lease.renew()
+    lease.release("finished", "done")
+    assert summaries.one(database, search).state == "paused"
+
+    searches.resume(database, search, None, "ann", 999)
+    lease.take()
+    searches.add_kernel(database, search, Kernel(source=kernel()), None, "ann", 999)
+    lanes.end(database, archives(database, search)[0].lane_id, "finished", "done", None, 1)
+    lease.release("finished", "done")
+    assert summaries.one(database, search).state == "queued"
+
+
+def test_a_chosen_token_stays_revoked_until_its_secret_changes(database):
+    def revoked():
+        return next(token.revoked for token in tokens.by_hash(database).values() if token.name == "admin")
+
+    tokens.preset(database, "admin", "admin", "first")
+    tokens.revoke(database, "admin")
+    tokens.preset(database, "admin", "admin", "first")
+    assert revoked()
+    tokens.preset(database, "admin", "admin", "second")
+    assert not revoked()
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://ann:hush@127.0.0.1/x", "postgresql://ann:hush@hush@127.0.0.1/x", "hush", "sqlite://"]
+)
+def test_a_bad_database_url_is_refused_without_its_password(tmp_path, url):
+    with pytest.raises(InputError, match="the database must be") as refusal:
+        open_database(tmp_path, url)
+    assert "hush" not in str(refusal.value)

@@ -12,7 +12,7 @@ from kernelgrove.runtime import CompileError, cpp, nvrtc
 from tests.judging import CPP_KERNEL, changed, judge_of, problem
 from workers.judge import fused
 from workers.languages import cpp as cpp_language
-from workers.languages import ptx
+from workers.languages import ptx, ttgir
 from workers.runner.inspection import read_counters
 
 SUM = """extern "C" __global__ void total(const float4* x, float* out, int n) {
@@ -53,10 +53,44 @@ def product(a_ptr, out_ptr, steps):
     tl.store(out_ptr + square, total)
 
 
-def for_hopper(function, signature, constants=None):
+def compile_for(target, function, signature, constants=None):
     aligned = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(signature) if kind.startswith("*")}
     source = ASTSource(function, dict(zip(function.arg_names, signature, strict=True)), constants, aligned)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    return triton.compile(source, target=target)
+
+
+@triton.jit
+def tt_dot(x_ptr, out_ptr):
+    atomic_rmw = tl.load(x_ptr + tl.program_id(0))
+    tl.store(out_ptr + tl.program_id(0), atomic_rmw)
+
+
+@triton.jit
+def total(x_ptr, out_ptr):
+    tl.atomic_add(out_ptr, tl.sum(tl.load(x_ptr + tl.arange(0, 4096))))
+
+
+@pytest.mark.parametrize(
+    ("function", "signature", "cell"),
+    [
+        (tt_dot, ["*fp32", "*fp32"], (0, 1, 0)),
+        (total, ["*fp32", "*fp32"], (1, 1, 2)),
+        (product, ["*fp16", "*fp32", "i32"], (2, 3, 0)),
+    ],
+)
+def test_triton_compiles_for_an_amd_card_and_its_cell_is_read(function, signature, cell):
+    compiled = compile_for(GPUTarget("hip", "gfx942", 64), function, signature)
+    assert "gfx942" in compiled.asm["amdgcn"]
+    assert tuple(ttgir.cell(compiled.asm["ttgir"], compiled.metadata.shared, 7, 304)) == cell
+
+
+def test_the_judges_own_kernel_compiles_for_an_amd_card():
+    signature = ["*bf16", "*fp32", "*fp32", "i32", "fp32", "fp32", "fp32", "fp32", "constexpr"]
+    assert compile_for(GPUTarget("hip", "gfx942", 64), fused.error_sums, signature, {"BLOCK": fused.BLOCK}).asm["hsaco"]
+
+
+def for_hopper(function, signature, constants=None):
+    compiled = compile_for(GPUTarget("cuda", 90, 32), function, signature, constants)
     return tuple(ptx.cell(compiled.asm["ptx"], compiled.metadata.shared, 7, 132))
 
 

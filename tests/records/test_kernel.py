@@ -55,3 +55,20 @@ def test_the_language_comes_from_the_code():
     gpu = [(ROOT / "tests/gpu/kernels" / name).read_text() for name in ("triton_add.py", "cuda_add.py")]
     sources = [*gpu, CPP_KERNEL, kernel(top='"""No __global__ here."""  # import triton')]
     assert [Kernel(source=source).language for source in sources] == ["triton", "cuda", "cpp", "torch"]
+
+
+@given(st.sampled_from([1, 2, 4]), st.sampled_from(["", "é", "it's"]))
+def test_a_variant_knows_what_parsing_it_would_say(unroll, hint):
+    source = CPP_KERNEL.replace(
+        "TUNE = {", """_ = "é"; HINT = OTHER = ''\nHINT = ''\nTUNE = {"HINT": ["é", "it's"], """
+    )
+    child = Kernel(source=source).variant({"UNROLL": unroll, "HINT": hint})
+    parsed = Kernel(source=child.source)
+    assert parsed.values == {"HINT": hint, "UNROLL": unroll}
+    for name in ("digest", "family", "language", "values"):
+        assert getattr(child, name) == getattr(parsed, name)
+
+
+@pytest.mark.parametrize("value", ["1e999", r"'\ud800'"])
+def test_a_value_that_cannot_be_stored_makes_the_kernel_invalid(value):
+    assert Kernel(source=CPP_KERNEL.replace("[1, 2, 4]", f"[1, {value}]")).fault[0] == "invalid"

@@ -6,18 +6,22 @@ import statistics
 from hypothesis import given
 from hypothesis import strategies as st
 
+from archive import lanes
 from archive.records import Entry, Trial
 from kernelgrove import Budget, Kernel, Verdict
 from kernelgrove.search import ModelUse
-from search_service.emitters.tuner import priority, suggest
+from search_service.emitters.space import SAMPLED_TRIALS, Space
+from search_service.emitters.tuner import priority
 from search_service.search import budgets, selection
 from tests.judging import CPP_KERNEL
 
 
 def tune(space, cost, seed, count):
-    trials, rng = [], random.Random(seed)
-    while len(trials) < count and (values := suggest(space, trials, rng)) is not None:
-        trials.append(Trial(id=len(trials), values=values, judged=True, time_ms=cost(values)))
+    trials, rng, space = [], random.Random(seed), Space(space)
+    while len(trials) < count and not space.exhausted:
+        values = space.ask(rng)
+        trials.append(Trial(values, True, cost(values)))
+        space.tell(trials[-1])
     return trials
 
 
@@ -37,6 +41,20 @@ def test_the_tuner_finds_the_bottom_of_a_bowl_that_chance_would_miss():
     bests = [min(trial.time_ms for trial in tune(space, bowl, seed, 50)) for seed in range(7)]
     assert statistics.median(bests) == 1  # Fifty random tries of 512 find it one time in ten.
     assert tune(space, bowl, 0, 20) == tune(space, bowl, 0, 20)
+
+
+def test_a_space_too_large_for_optuna_is_still_tried_whole():
+    space = {"A": list(range(20)), "B": list(range(20))}
+    trials = tune(space, lambda values: 1 + values["A"] + values["B"], 0, 999)
+    assert len({tuple(trial.values.values()) for trial in trials}) == len(trials) == 400 > SAMPLED_TRIALS
+
+
+@given(st.integers(1, 10**7), st.none() | st.integers(0, 30), st.integers(1, 9))
+def test_the_lanes_shares_of_a_budget_add_up_to_it(tokens, replies, count):
+    parts = lanes.shares(Budget(evals=7, tokens=tokens + count, replies=replies, cost=3), count)
+    assert sum(part.tokens for part in parts) == tokens + count
+    assert [part.replies for part in parts] == [None] * count or sum(part.replies for part in parts) == replies
+    assert (round(sum(part.cost for part in parts), 9), {part.evals for part in parts}) == (3, {7})
 
 
 def test_beside_a_model_slow_sources_are_not_tuned_and_fast_ones_not_for_ever():

@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from archive import Archive, open_database
+from archive import Archive, lanes, open_database
 from archive.dialogue import Dialogue
 from kernelgrove import InputError
 from kernelgrove.search import SearchSpec
 from search_service.cli.progress import LiveProgress
 from search_service.emitters import mutation
 from search_service.llm import open_model
-from search_service.search.run import run_search
+from search_service.search.here import search_here
 from search_service.settings import Settings
 from tests.judging import CPP_KERNEL, changed, judge_of, kernel, problem
 from tests.scripted import completion, failure, in_block, late, scripted_server
@@ -30,14 +30,14 @@ def judge(home):
 
 @pytest.fixture
 def search(judge, tmp_path):
-    engine = open_database(tmp_path)
+    database = open_database(tmp_path)
 
     def run(server=None, settings=None, **spec):
         chosen = {"model": "scripted", "base_url": server.url} if server else {}
         model = open_model(Settings(**chosen, **settings or {}))
         spec = SearchSpec(**{"baselines": ("eager",), "parallel_prompts": 1, "timeout": 30, **spec})
-        summary = judge.run(run_search(engine, SLOW, spec, judge.executor, model, LiveProgress(1), asyncio.Event()))
-        run.archive = Archive(engine, summary.id, summary.hardware)
+        summary = judge.run(search_here(database, SLOW, spec, judge.executor, model, LiveProgress(1), asyncio.Event()))
+        run.archive = Archive(database, database.read(lambda db: lanes.of(db, summary.id))[0])
         return summary
 
     return run

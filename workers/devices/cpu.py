@@ -11,7 +11,8 @@ from time import perf_counter  # Bound now, before any kernel can replace it in 
 import torch
 
 from kernelgrove import Hardware
-from kernelgrove.runtime import host
+from kernelgrove.kernel import Language
+from kernelgrove.runtime import dpcpp, host
 from workers import resources
 from workers.devices.device import SharedMemory, anonymous_file, slug
 
@@ -22,7 +23,7 @@ MAX_FLUSH_BYTES = 256 << 20
 
 class Cpu:
     torch_device = torch.device("cpu")
-    queued = False
+    queued = staged = False
 
     def __init__(self) -> None:
         # Freed memory is kept, as by a GPU's allocator. Otherwise page faults on each new output swamp a kernel's time.
@@ -45,10 +46,12 @@ class Cpu:
         if compiler := host.compiler():
             said = subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout
             versions["c++"] = said.partition("\n")[0]
+        versions |= dpcpp.versions("cpu")
+        languages: dict[Language, str] = {"cpp": "c++", "sycl": "sycl"}
         return Hardware(
             name=f"cpu-{slug(model)}-{torch.backends.cpu.get_cpu_capability().lower()}-{threads}t".replace(" ", ""),
             device="cpu",
-            languages=("cpp",) if compiler else (),
+            languages=tuple(language for language, tool in languages.items() if tool in versions),
             facts={
                 "processor": f"{model} ({platform.machine()})",
                 "OpenMP threads": f"{threads}, on {resources.cores()} logical cores",

@@ -17,12 +17,25 @@ class SharedMemory:
     """Bytes on the device."""
     descriptor: int
     release: Callable[[], None]
+    host: torch.Tensor | None = None
+    """If set, only this is shared, and `data` is the process's own copy of it."""
+
+    def publish(self, part: torch.Tensor) -> None:
+        """Let the other process see this slice of `data`."""
+        if self.host is not None:
+            self.host.narrow(0, part.storage_offset(), len(part)).copy_(part)
+
+    def refresh(self, part: torch.Tensor) -> None:
+        if self.host is not None:
+            part.copy_(self.host.narrow(0, part.storage_offset(), len(part)))
 
 
 class Device(Protocol):
     torch_device: torch.device
     queued: bool
     """Whether calls return before their work is done, as on a GPU."""
+    staged: bool
+    """Whether tensors pass between processes through the host. Such a GPU has no gate."""
     cache_bytes: int
 
     def describe(self) -> Hardware: ...

@@ -25,7 +25,7 @@ MAX_MARKS = 1 << 14
 
 
 class Nvidia:
-    queued = True
+    queued, staged = True, False
 
     def __init__(self, name: str) -> None:
         self.torch_device = torch.device(name)

@@ -24,7 +24,7 @@ class Arena:
         self.layout = layout
         self._changed = reference.changed_inputs
         self._memory = device.share(layout.size)
-        self._memory.data[: layout.weights.size].copy_(reference.weight_bytes)
+        self._memory.publish(self._memory.data[: layout.weights.size].copy_(reference.weight_bytes))
         device.synchronize()
         gate = anonymous_file(mmap.PAGESIZE)
         self._gate = mmap.mmap(gate, mmap.PAGESIZE)
@@ -38,7 +38,7 @@ class Arena:
     def reveal(self, draws: Sequence[Draw], first_slot: int = 0) -> None:
         self._taken, self._first_slot = {}, first_slot
         for slot, draw in enumerate(draws):
-            self._slot(slot)[0].copy_(draw.inputs.block)
+            self._memory.publish(self._slot(slot)[0].copy_(draw.inputs.block))
 
     def next_ticket(self) -> int:
         self._ticket += 1
@@ -57,6 +57,8 @@ class Arena:
 
     def compare(self, slot: int, draw: Draw, orders: Sequence[Sequence[int]]) -> list[Comparison]:
         inputs, outputs = self._slot(slot)
+        self._memory.refresh(inputs)
+        self._memory.refresh(outputs)
         outputs = self._taken.pop(slot, outputs)
         places = self.layout.outputs.places
         if [sorted(order) for order in orders] != [list(range(len(place.shape))) for place in places]:

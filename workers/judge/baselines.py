@@ -71,7 +71,9 @@ class Trusted:
         """What a single round costs on the judge's clock."""
         with self._calibrating:
             if self._overhead is None:
-                self._overhead = timing.overhead_ms(self._time(self.ready(["idle"])[0])["idle"])
+                self._overhead = timing.overhead_ms(
+                    self._time(self.ready(["idle"])[0])["idle"], self.bench.device.staged
+                )
         return self._overhead
 
     def measure(self, names: Sequence[Baseline]) -> Baselines:

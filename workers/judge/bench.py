@@ -27,13 +27,14 @@ CONTEXT_BYTES = GIB
 
 class Bench:
     def __init__(self, start: Start, device: str, layers: tuple[str, ...], fork_server: Wire, lock: int) -> None:
-        self.layers = layers
+        self.layers, self._driver = layers, device
         self.runners = Runners(fork_server, share_the_device=device == "cpu")
         self._lock = lock
         self._tight = False
         # One thread does all the judge's device work: turns are first come, first served, with one OpenMP team.
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_grad_enabled, initargs=(False,))
         self.device = self._thread.submit(open_device, device).result()
+        self.gated = self.device.queued and not self.device.staged
         self._thread.submit(self._vet, start).result()
         self.roofline = self.turn(self._measure_ceilings)
 
@@ -65,20 +66,23 @@ class Bench:
     def _vet(self, start: Start) -> None:
         self.hardware = self.device.describe()
         self.reference = reference = Reference(start.scratch / "shipped", self.device, start.tolerance)
-        self.findings = findings = vetting.vet(reference, start.skipped_variants)
+        self.findings = findings = vetting.vet(reference, start.skipped_variants, start.memory_share)
         self.pool = findings.pool
         layout = Layout(weights=reference.weights, inputs=reference.inputs, outputs=findings.outputs)
 
         free, queued = reference.free_bytes, self.device.queued
         each = 2 * layout.size + 2 * (layout.outputs.size + layout.weights.size) + CONTEXT_BYTES
-        self.slots = start.runners or max(min(resources.cores(), MAX_RUNNERS, int(0.4 * free / each)), 1)
-        self.batch = max(min(MAX_BATCH, int(0.03 * free / layout.size)), 1) if queued else 1
+        self.slots = start.runners or max(
+            min(resources.cores(), MAX_RUNNERS, int(0.4 * start.memory_share * free / each)), 1
+        )
+        self.batch = max(min(MAX_BATCH, int(0.03 * free / layout.size)), 1) if self.gated else 1
         """Calls in one round, when the judge's clock is to bound a short kernel."""
         self._tight = 30 * layout.size > free
         host = resources.free_memory()
         self.runner_bytes = min(int(0.75 * host), 32 * GIB if queued else 4 * GIB + 16 * layout.size)
         self.task = Task(
             device=str(self.device.torch_device),
+            driver=self._driver,
             layout=layout,
             result=findings.result,
             seed=reference.seed,

@@ -49,7 +49,7 @@ def confirm(bench: Bench, trusted: Trusted, kernel: Contender, job: Confirm) -> 
     ours, idle = samples.pop(KERNEL), samples.pop("idle")
     claimed = timing.median_ms(ours)
     bounds = [
-        timing.contradiction(claimed, rounds, timing.overhead_ms(quiet), QUIET_SHARE)
+        timing.contradiction(claimed, rounds, timing.overhead_ms(quiet, bench.device.staged), QUIET_SHARE)
         for rounds, quiet in ((ours, idle), (batches[KERNEL], batches["idle"]))
         if rounds
     ]
@@ -97,9 +97,7 @@ def _rounds(bench: Bench, everyone: Mapping[str, Contender]) -> tuple[Samples, S
 
 def inspect(bench: Bench, source: str, verdict: Verdict) -> Verdict:
     """Add what NVIDIA's tools say of a confirmed kernel, where they are installed. Raises a Fault for a bad access."""
-    if not (
-        bench.device.queued and verdict.profile and verdict.custom_share and any(map(shutil.which, inspection.TOOLS))
-    ):
+    if not (bench.gated and verdict.profile and verdict.custom_share and any(map(shutil.which, inspection.TOOLS))):
         return verdict
     if "namespaces" not in bench.layers:
         note = "compute-sanitizer and Nsight Compute were not run: they need sockets, and so the sandbox's namespaces"

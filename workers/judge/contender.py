@@ -91,7 +91,7 @@ class Contender:
         Where its tensors lie changes a GPU kernel's time by up to 1%. Rounds with a rising `placement` sample that.
         """
         arguments = tuple(draw.inputs.skeleton for draw in draws)
-        if self.bench.device.queued:
+        if self.bench.gated:
             slots = 1 if placement is None else self.arena.layout.slots
             order = Call(
                 arguments=arguments,
@@ -108,7 +108,7 @@ class Contender:
         self.check(draws, reply)
         timings = reply.timings
         claimed_ms = sum(timing.time_ms for timing in timings) / len(timings)
-        bounds = sealed or not self.bench.device.queued
+        bounds = sealed or not self.bench.gated
         return Sample(claimed_ms, wall_ms, timings[0].host_ms, self._late_ms(timings[0]), len(draws), bounds)
 
     def _call_behind_gate(self, draws: Sequence[Draw], order: Call, sealed: bool) -> tuple[Reply, float]:

@@ -84,7 +84,7 @@ def size_of(truth: torch.Tensor) -> tuple[float, float, int]:
 
 
 def chunks(tensor: torch.Tensor) -> Iterator[slice]:
-    step = 1 << 26 if tensor.is_cuda else 1 << 18
+    step = 1 << 18 if tensor.is_cpu else 1 << 26
     return (slice(start, start + step) for start in range(0, tensor.numel(), step))
 
 

@@ -48,8 +48,8 @@ def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations
     return Roofline(
         bytes=declared.bytes or moved_bytes,
         operations=work.matrix.total() or work.other if declared.operations is None else declared.operations,
-        bytes_per_second=_bandwidth(device),
-        operations_per_second=max(_matrix_rate(device, dtype) for dtype in types),
+        bytes_per_second=bandwidth(device),
+        operations_per_second=max(matrix_rate(device, dtype) for dtype in types),
         declared=declared.bytes is not None or declared.operations is not None,
     )
 
@@ -64,15 +64,15 @@ def with_untraced(launches: Sequence[Launch], quickest_ms: float, on_host: bool)
 
 def profile(roofline: Roofline, time_ms: float, launches: Sequence[Launch], host_ms: float | None) -> Profile:
     byte_rate, operation_rate = 1e3 * roofline.bytes / time_ms, 1e3 * roofline.operations / time_ms
-    bandwidth, compute = byte_rate / roofline.bytes_per_second, operation_rate / roofline.operations_per_second
+    memory, compute = byte_rate / roofline.bytes_per_second, operation_rate / roofline.operations_per_second
     return Profile(
         launches=tuple(launches),
         host_ms=host_ms,
         bytes_per_second=byte_rate,
         operations_per_second=operation_rate,
-        bandwidth_share=bandwidth,
+        bandwidth_share=memory,
         compute_share=compute,
-        bound="latency" if max(bandwidth, compute) < BOUND_SHARE else "memory" if bandwidth > compute else "compute",
+        bound="latency" if max(memory, compute) < BOUND_SHARE else "memory" if memory > compute else "compute",
     )
 
 
@@ -81,22 +81,22 @@ def custom_share(launches: Sequence[Launch]) -> float:
     return round(sum(launch.time_ms for launch in launches if launch.custom) / total, 4) if total else 0
 
 
-def _bandwidth(device: Device) -> float:
+def bandwidth(device: Device) -> float:
     size = min((32 if device.queued else 2) * device.cache_bytes, device.free_bytes() // 8)
     source = torch.rand(size // 4, device=device.torch_device)
     target = torch.zeros_like(source)
     copies = (lambda: target.copy_(source), lambda: torch.neg(source, out=target))
-    return source.nbytes * max(*(2 / _fastest(device, copy) for copy in copies), 1 / _fastest(device, source.sum))
+    return source.nbytes * max(*(2 / fastest(device, copy) for copy in copies), 1 / fastest(device, source.sum))
 
 
-def _matrix_rate(device: Device, dtype: torch.dtype) -> float:
+def matrix_rate(device: Device, dtype: torch.dtype) -> float:
     # A CPU with no 16-bit instructions is so slow at them that a small product has to do.
     side = (4096 if dtype == torch.float32 else 8192) if device.queued else (768 if dtype == torch.float32 else 384)
     matrix = torch.randn(side, side, dtype=dtype, device=device.torch_device)
-    return 2 * side**3 / _fastest(device, lambda: matrix @ matrix)
+    return 2 * side**3 / fastest(device, lambda: matrix @ matrix)
 
 
-def _fastest(device: Device, work: Callable[[], object]) -> float:
+def fastest(device: Device, work: Callable[[], object]) -> float:
     marks = [device.mark()]
     for _ in range(6):
         work()

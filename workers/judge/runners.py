@@ -1,6 +1,7 @@
 """The judge's hold on its runners: starting, asking, pausing and ending them."""
 
 import contextlib
+import re
 import socket
 import threading
 import time
@@ -119,9 +120,9 @@ class Runner:
             return Fault("invalid", "the kernel closed or flooded the runner's own socket")
         if self._exit.limit:
             return Fault("invalid", f"the kernel {self._exit.describe()}")
-        lines = [
-            line for line in self._exit.output.splitlines() if "kernel.py" in line or not line.startswith('  File "')
-        ]
+        # Of Python's report of a fault, only the kernel's own frames say anything.
+        noise = re.compile(r'  File "(?!.*kernel\.py)|Extension modules: |.*\(total: \d+\)$')
+        lines = [line for line in self._exit.output.splitlines() if not noise.match(line)]
         output = "; its last output:\n" + "\n".join(lines)[-1500:] if lines else ""
         return Fault("crashed", f"the kernel's process {self._exit.describe()} before it returned a result{output}")
 

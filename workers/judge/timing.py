@@ -36,9 +36,10 @@ def quantile(values: Sequence[float], share: float) -> float:
     return sorted(values)[int(share * (len(values) - 1))]
 
 
-def overhead_ms(idle: Sequence[Sample]) -> float:
+def overhead_ms(idle: Sequence[Sample], staged: bool) -> float:
     """What a round costs on the judge's clock beyond its calls, from a runner that can be trusted."""
-    return statistics.median(sample.wall_ms - sample.calls * sample.claimed_ms for sample in idle)
+    usual = statistics.median(sample.wall_ms - sample.calls * sample.claimed_ms for sample in idle)
+    return 2 * usual if staged else usual  # Copies through the host can take one process far longer than another.
 
 
 def contradiction(claimed_ms: float, samples: Sequence[Sample], overhead: float, share: float) -> float | None:

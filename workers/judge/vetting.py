@@ -38,7 +38,7 @@ class Findings:
         return _bears(draw, self.not_finite)
 
 
-def vet(reference: Reference, skipped_variants: Sequence[str]) -> Findings:
+def vet(reference: Reference, skipped_variants: Sequence[str], memory_share: float) -> Findings:
     with reference.blame("the reference"):
         outputs, result, work = _run_twice(reference)
         dealer = Dealer(reference)
@@ -52,14 +52,13 @@ def vet(reference: Reference, skipped_variants: Sequence[str]) -> Findings:
     )
 
     size, not_finite = draw.size, sum(expected.not_finite for expected in draw.expected)
-    capacity = min(int(POOL_SHARE * reference.free_bytes / size), MAX_POOLED)
+    room = POOL_SHARE * memory_share * reference.free_bytes
+    capacity = min(int(room / size), MAX_POOLED)
     pool = Pool(dealer, draw, {}, capacity)
     del draw
     for variant in _candidates(reference):
         if variant.label not in skipped_variants and (usable := _usable(dealer, variant, not_finite)):
-            pool.variants[variant] = (
-                usable if (len(pool.variants) + 1) * size < POOL_SHARE * reference.free_bytes else None
-            )
+            pool.variants[variant] = usable if (len(pool.variants) + 1) * size < room else None
             del usable
 
     warnings = []

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import kernelgrove.runtime  # noqa: F401  Its own types of function are watched by their languages.
 from kernelgrove import c_source
 from kernelgrove.verdict import Cell, Launch
 from workers.languages.launch import Span, level, replaced

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from kernelgrove.verdict import Cell, Launch
-from workers.languages import ptx
+from workers.devices.generic import compute_units
+from workers.languages import ptx, ttgir
 from workers.languages.launch import Span, replaced
 
 
@@ -36,10 +37,13 @@ def _describe(kernel: Any, blocks: int) -> tuple[Launch, Cell]:
         custom=True,
         time_ms=0,
         blocks=blocks,
-        threads=32 * kernel.metadata.num_warps,
+        threads=kernel.metadata.target.warp_size * kernel.metadata.num_warps,
         registers=kernel.n_regs,
         spill_bytes=4 * kernel.n_spills,
         shared_bytes=kernel.metadata.shared,
     )
-    multiprocessors = torch.cuda.get_device_properties().multi_processor_count
-    return launch, ptx.cell(kernel.asm["ptx"], kernel.metadata.shared, blocks, multiprocessors)
+    runtime: Any = torch.xpu if torch.version.xpu else torch.cuda
+    read, code = (ptx.cell, "ptx") if "ptx" in kernel.asm else (ttgir.cell, "ttgir")
+    return launch, read(
+        kernel.asm[code], kernel.metadata.shared, blocks, compute_units(runtime.get_device_properties())
+    )

@@ -18,12 +18,16 @@ from workers.runner.messages import Call, Fault, Load, Reply, Task, Timing
 from workers.runner.trace import trace
 from workers.tensors import Skeleton
 
+STAGED_LEAD_MS = 2
+
 
 class Caller:
     def __init__(self, task: Task, shipped: Path, descriptors: Sequence[int]) -> None:
         self.task = task
-        self.device = open_device(task.device)
-        arena = self.device.open_shared(descriptors[0], task.layout.size).data
+        self.device = open_device(task.driver)
+        self._memory = self.device.open_shared(descriptors[0], task.layout.size)
+        arena = self._memory.data
+        self._memory.refresh(arena[: task.layout.weights.size])
         self._gate = mmap.mmap(descriptors[1], mmap.PAGESIZE)
         layout = task.layout
         self._weights = {place.name: place.view(arena) for place in layout.weights.places}
@@ -64,6 +68,7 @@ class Caller:
         return Reply(interpreted=loading.is_interpreted(order.source, self.device.torch_device))
 
     def inputs(self, skeleton: Skeleton, slot: int = 0) -> Any:
+        self._memory.refresh(self._slots[slot][0])
         return tensors.unflatten(skeleton, self.task.layout.inputs.views(self._slots[slot][0]))
 
     def call(self, order: Call, announce: Callable[[], None]) -> Reply:
@@ -78,6 +83,9 @@ class Caller:
                 device.flush_cache()
             elif not device.queued:
                 device.head_start(0)
+            elif device.staged and not guards:
+                device.head_start(STAGED_LEAD_MS)
+                device.flush_cache()
             with guards or contextlib.nullcontext():
                 began = perf_counter()
                 start = device.mark()
@@ -93,6 +101,8 @@ class Caller:
         if order.ticket is not None:
             announce()
         device.synchronize()
+        for block in self._slots[order.first_slot] if device.staged else ():
+            self._memory.publish(block)
         if guards and (breach := guards.breach()):
             raise Fault("invalid", breach)
         if self._settled is None and not self._trusted:

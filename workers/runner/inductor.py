@@ -156,7 +156,7 @@ class _Launches(ast.NodeTransformer):
         if isinstance(node, ast.With) and "_DeviceGuard" in ast.unparse(node.items[0]):
             return [kept for kept in map(self.visit, node.body) if kept is not None]
         noise = (
-            r"torch\.cuda\.set_device|\w+ = get_raw_stream|assert_alignment|assert_size_stride\(buf|\w+ = copy_if_mis"
+            r"torch\.\w+\.set_device|\w+ = get_raw_stream|assert_alignment|assert_size_stride\(buf|\w+ = copy_if_mis"
         )
         if isinstance(node, ast.Expr | ast.Assign) and re.match(noise, ast.unparse(node)):
             return None
@@ -168,7 +168,10 @@ class _Launches(ast.NodeTransformer):
                 ).body
             case ast.Call(ast.Name(name)) if name in self.seed.numbers:
                 node.func = ast.Name(f"kernel_{self.seed.numbers[name]}")
-            case ast.Call(ast.Name("empty_strided_cuda" | "empty_strided_cpu" as name), [shape, strides, dtype]):
+            case ast.Call(
+                ast.Name("empty_strided_cuda" | "empty_strided_xpu" | "empty_strided_cpu" as name),
+                [shape, strides, dtype],
+            ):
                 parts = f"{ast.unparse(shape)}, {ast.unparse(strides)}, dtype={ast.unparse(dtype)}"
                 return ast.parse(f"torch.empty_strided({parts}, device={name.split('_')[-1]!r})", mode="eval").body
             case ast.Attribute(ast.Name("extern_kernels"), "mm" | "bmm" | "addmm" | "baddbmm" | "convolution"):

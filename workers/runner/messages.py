@@ -26,6 +26,9 @@ class Task(Record):
     """All that a runner knows of the problem, beyond its file."""
 
     device: str
+    """As torch names it."""
+    driver: str
+    """As `open_device` does."""
     layout: Layout
     result: Skeleton
     seed: int

@@ -66,8 +66,8 @@ class _Tracer(OperatorMode):
 
 
 def _below_python(arguments: Any) -> Any:
-    on_gpu = any(isinstance(value, torch.Tensor) and value.is_cuda for value in tree_leaves(arguments))
-    return torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA if on_gpu else torch._C.DispatchKey.CPU)
+    kinds = {value.device.type for value in tree_leaves(arguments) if isinstance(value, torch.Tensor)} - {"cpu"}
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, min(kinds, default="cpu").upper()))
 
 
 def trace(call: Callable[[], object], device: Device, host_ms: float) -> tuple[tuple[Launch, ...], Cell]:

@@ -11,17 +11,31 @@ from pathlib import Path
 import kernelgrove
 import workers
 
-SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys", "/nix/store", "/opt/rocm", "/opt/nvidia")
-SYSTEM_SETTINGS = ("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "localtime", "os-release")
+SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/sys",
+    "/nix/store",
+    "/opt/rocm",
+    "/opt/nvidia",
+    "/opt/intel",
+)
+SYSTEM_SETTINGS = ("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "localtime", "os-release", "OpenCL")
 PLAIN_DEVICES = ("null", "zero", "full", "random", "urandom")
-GPU_DEVICES = ("nvidia*", "dxg")
-TOOLS = ("cc", "c++", "gcc", "g++", "nvcc", "ninja", "ncu", "compute-sanitizer")
+GPU_DEVICES = ("nvidia*", "dxg", "kfd", "dri/renderD*")
+TOOLS = ("cc", "c++", "gcc", "g++", "nvcc", "ninja", "ncu", "compute-sanitizer", "icpx", "sycl-ls")
 
 # Only these variables reach the judge, and through it the runners. Keys and tokens are not among them.
 PASSED_VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX"),
     *("CC", "CXX", "OMP_NUM_THREADS", "OPENBLAS_CORETYPE", "SDKROOT"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TRITON_LIBCUDA_PATH"),
+    *("ROCM_PATH", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
+    *("ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ONEAPI_DEVICE_SELECTOR", "OCL_ICD_FILENAMES", "OCL_ICD_VENDORS"),
 )
 
 
@@ -43,6 +57,11 @@ def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
     passed = {name: environment[name] for name in PASSED_VARIABLES if name in environment}
     # An environment that was never activated still has to find its own tools, such as ninja.
     passed["PATH"] = os.pathsep.join([passed.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    # Intel's SYCL runtime needs its compiler's own C++ library, which has to be found before torch loads the system's.
+    if (sycl := shutil.which("icpx", path=passed["PATH"])) and (prefix := Path(sycl).resolve().parents[1]) != Path(
+        "/usr"
+    ):
+        passed["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [passed.get("LD_LIBRARY_PATH"), str(prefix / "lib")]))
     return {**passed, "USER": "kernelgrove", "LANG": "C.UTF-8", "PYTHONUTF8": "1"}
 
 
