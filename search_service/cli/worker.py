@@ -1,3 +1,5 @@
+import os
+
 from kernelgrove import InputError
 from search_service.cli import options, output, remote
 from search_service.logs import start_logging
@@ -32,4 +34,5 @@ def worker(
         output.print_json({"id": agent.id, "hardware": agent.hardware}) if as_json else output.say(
             f"Working as {agent.hardware}."
         )
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery writes there when it stops.
         work(app, agent)
