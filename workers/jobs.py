@@ -8,7 +8,7 @@ from pydantic import Field
 from kernelgrove import Hardware, Verdict
 from kernelgrove.problem import ToleranceRule
 from kernelgrove.record import Record
-from kernelgrove.verdict import Baseline
+from kernelgrove.verdict import Baseline, Status
 
 
 class Roofline(Record):
@@ -99,9 +99,18 @@ class Start(Record):
     """The socket on which the judge takes requests."""
 
 
+class Parsed(Record):
+    """What a kernel's text says. The executor finds it out: in the judge, parsing would hold the device's thread up."""
+
+    fault: tuple[Status, str] | None
+    family: str
+    tunable: bool
+
+
 class Request(Record):
     id: int
     job: Job = Field(discriminator="kind")
+    kernel: Parsed | None
 
 
 class Answer(Record):

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Self, TypeVar
 
-from kernelgrove import InputError, Problem, Verdict
+from kernelgrove import InputError, Kernel, Problem, Verdict
 from workers import resources
 from workers.jobs import (
     INCLUDED_FOLDER,
@@ -22,6 +22,7 @@ from workers.jobs import (
     Job,
     JudgeError,
     MeasureBaselines,
+    Parsed,
     Request,
     Screen,
     Start,
@@ -56,7 +57,9 @@ class _Judge:
     async def ask(self, job: Job) -> Answer:
         if self._ending:
             return self._ending
-        request = Request(id=next(self._numbers), job=job)
+        kernel = Kernel(source=job.source) if isinstance(job, Screen) else None
+        parsed = Parsed(fault=kernel.fault, family=kernel.family, tunable=bool(kernel.tune)) if kernel else None
+        request = Request(id=next(self._numbers), job=job, kernel=parsed)
         self._waiting[request.id] = asyncio.get_running_loop().create_future()
         self._writer.write(request.model_dump_json().encode() + b"\n")
         return await self._waiting[request.id]

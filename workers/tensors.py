@@ -163,6 +163,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def _raw(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype == torch.uint8 and tensor.stride() == (1,) and len(tensor) % 8 == tensor.storage_offset() % 8 == 0:
+        return tensor.view(torch.int64)  # An arena's block, after every call.
     flat = tensor.detach().contiguous().view(-1)
     raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
     return raw.view(torch.int64) if raw.numel() % 8 == 0 and raw.storage_offset() % 8 == 0 else raw

@@ -1,10 +1,13 @@
+import dataclasses
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from kernelgrove import Kernel, Problem
 from tests.judging import EXAMPLES, changed, judge_of, kernel, problem
+from workers.judge import errors
 
 pytestmark = pytest.mark.gpu
 KERNELS = Path(__file__).with_name("kernels")
@@ -167,3 +170,15 @@ def test_inductors_code_is_a_correct_tunable_seed(home):
         verdict = judge.screen(seed.variant({name: choices[0] for name, choices in seed.tune.items()}).source)
         assert verdict.status == "correct", verdict.reason
         assert 0 < verdict.custom_share < 1
+
+
+@pytest.mark.parametrize("count", [1, 32769, 3_000_001])
+def test_the_fused_comparison_agrees_with_the_plain_one(count):
+    generator = torch.Generator().manual_seed(count)
+    truth = torch.randn(count, generator=generator)
+    value = (truth + 0.01 * torch.randn(count, generator=generator)).half()
+    yardstick = errors.Yardstick(1, 0.001, 0.01, 0.1)
+    for last in (0.5, float("nan")):
+        value[-1] = last
+        fused, plain = (errors.measure(value.to(device), truth.to(device), yardstick) for device in ("cuda", "cpu"))
+        assert dataclasses.astuple(fused) == pytest.approx(dataclasses.astuple(plain), rel=1e-4)

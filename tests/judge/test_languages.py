@@ -15,6 +15,8 @@ from workers.languages import cpp as cpp_language
 from workers.languages import ptx, ttgir
 from workers.runner.inspection import read_counters
 
+ERROR_SUMS = ["*bf16", "*fp32", "*fp64", "i32", *["fp32"] * 4, "constexpr", "constexpr"]
+SIZES = {"BLOCK": fused.BLOCK, "STEPS": fused.STEPS}
 SUM = """extern "C" __global__ void total(const float4* x, float* out, int n) {
     float sum = 0;
     #pragma unroll 1
@@ -85,8 +87,7 @@ def test_triton_compiles_for_an_amd_card_and_its_cell_is_read(function, signatur
 
 
 def test_the_judges_own_kernel_compiles_for_an_amd_card():
-    signature = ["*bf16", "*fp32", "*fp32", "i32", "fp32", "fp32", "fp32", "fp32", "constexpr"]
-    assert compile_for(GPUTarget("hip", "gfx942", 64), fused.error_sums, signature, {"BLOCK": fused.BLOCK}).asm["hsaco"]
+    assert compile_for(GPUTarget("hip", "gfx942", 64), fused.error_sums, ERROR_SUMS, SIZES).asm["hsaco"]
 
 
 def for_hopper(function, signature, constants=None):
@@ -97,9 +98,7 @@ def for_hopper(function, signature, constants=None):
 def test_triton_cells(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     assert for_hopper(product, ["*fp16", "*fp32", "i32"]) == (3, 3, 1)
-    assert for_hopper(
-        fused.error_sums, ["*bf16", "*fp32", "*fp32", "i32", *["fp32"] * 4, "constexpr"], {"BLOCK": 4096}
-    )[1:] == (1, 1)
+    assert for_hopper(fused.error_sums, ERROR_SUMS, SIZES)[1:] == (2, 2)
 
 
 def cpp_cell(body, before=""):

@@ -65,11 +65,11 @@ import math, torch
 from workers.judge import errors, fused
 torch.manual_seed(0)
 for special in (1.0, math.inf, math.nan):
-    truth = torch.randn(5000); truth[7] = special
+    truth = torch.randn(40_000); truth[7] = special
     for value in (truth.half(), truth.half().nan_to_num(0, 0)):
-        sums = fused.partial_sums(value, truth, 2.0, 1e-4, 2e-4, 1e-3)
+        sums = fused.totals(value, truth, 2.0, 1e-4, 2e-4, 1e-3)
         plain = errors._partial_sums(value, truth, 2.0, errors.Yardstick(2.0, 1e-4, 2e-4, 1e-3))
-        torch.testing.assert_close(torch.cat([sums[:, :2].amax(0), sums[:, 2:].sum(0)]), plain, rtol=1e-4, atol=0)
+        torch.testing.assert_close(sums, plain, rtol=1e-4, atol=0)
 """
     done = subprocess.run(
         [sys.executable, "-c", script], env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True, text=True
@@ -80,17 +80,23 @@ for special in (1.0, math.inf, math.nan):
 @given(st.floats(0.001, 100), st.floats(0.05, 5), st.lists(st.floats(0, 50), max_size=9))
 def test_noise_never_rules_out_an_honest_claim(time_ms, overhead, noise):
     samples = [Sample(time_ms, time_ms + overhead + extra) for extra in (0, *noise)]
-    assert timing.contradiction(time_ms, samples, overhead, share=0) is None
+    assert timing.contradiction(time_ms, samples, overhead, share=0, queued=False) is None
 
 
 def test_a_batch_bounds_a_kernel_too_short_for_one_call_to():
-    assert timing.contradiction(0.001, [Sample(0.001, 0.4 + 0.05)], 0.4, share=0) is None
-    assert timing.contradiction(0.001, [Sample(0.001, 0.8 + 8 * 0.05, calls=8)], 0.8, share=0) == pytest.approx(0.05)
+    assert timing.contradiction(0.001, [Sample(0.001, 0.4 + 0.05)], 0.4, share=0, queued=False) is None
+    assert timing.contradiction(
+        0.001, [Sample(0.001, 0.8 + 8 * 0.05, calls=8)], 0.8, share=0, queued=False
+    ) == pytest.approx(0.05)
+
+
+def test_a_runner_that_lies_on_a_gpu_is_given_the_whole_round():
+    assert timing.contradiction(0.001, [Sample(0.001, 0.6)], 0.4, share=0, queued=True) == 0.6
 
 
 def test_rounds_that_were_not_sealed_prove_nothing():
     assert timing.contradiction(
-        0.01, [Sample(0.01, 5), Sample(0.01, 0.4, sealed=False)], 0.4, share=0
+        0.01, [Sample(0.01, 5), Sample(0.01, 0.4, sealed=False)], 0.4, share=0, queued=False
     ) == pytest.approx(4.6)
 
 

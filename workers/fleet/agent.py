@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgrove import InputError, Problem, ServiceError
@@ -34,8 +35,10 @@ class Agent:
         slots: int,
         judges: int,
         control_seconds: float,
+        pulse: Path | None = None,
     ) -> None:
-        """Examines the device, and raises InputError if there is none."""
+        """Examines the device, and raises InputError if there is none. While it can work, it touches `pulse`."""
+        self._pulse = pulse
         self._coordinator, self._examine = coordinator, examine
         self._slots, self._most_judges, self._control_seconds = slots, judges, control_seconds
         self.id = secrets.token_hex(8)
@@ -48,7 +51,7 @@ class Agent:
         self._jobs: dict[str, Future[Answer]] = {}
         self._claiming = threading.Lock()
         self._beating = threading.Lock()
-        self._checking = self._draining = self._suspect = False
+        self._checking = self.draining = self._suspect = False
         self._trouble = ""
         self._stopped = threading.Event()
 
@@ -70,12 +73,12 @@ class Agent:
                 self._threads.submit(self._deliver, assignment, job)
 
     def begin_draining(self) -> None:
-        self._draining = True
+        self.draining = True
 
     def drain(self) -> None:
         """Claim nothing more, and wait for what it holds."""
         with self._claiming:
-            self._draining = True
+            self.draining = True
         log.info("the worker is draining", extra={"jobs": len(self._jobs)})
         self._beat()
         while self._jobs:
@@ -84,7 +87,7 @@ class Agent:
     def stop(self) -> None:
         """Jobs that it still holds go back to the queue."""
         with self._claiming:
-            self._draining = True
+            self.draining = True
         self._stopped.set()
         for job in list(self._jobs.values()):
             job.cancel()
@@ -98,7 +101,7 @@ class Agent:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _state(self) -> WorkerState:
-        return "draining" if self._draining else "unfit" if self._ailment else "checking" if self._checking else "ready"
+        return "draining" if self.draining else "unfit" if self._ailment else "checking" if self._checking else "ready"
 
     def _fetch(self, lease: str) -> Problem:
         if (problem := self._patiently(lambda: self._coordinator.problem(lease))) is None:
@@ -149,6 +152,9 @@ class Agent:
                 self._trouble = str(error)
                 return error
             self._trouble = ""
+        if self._pulse and not self._ailment:
+            with contextlib.suppress(OSError):
+                self._pulse.touch()
         for lease in instructions.drop:
             if job := self._jobs.get(lease):
                 job.cancel()
@@ -174,7 +180,7 @@ class Agent:
             period = (
                 min(RECHECK_SECONDS, self._control_seconds) if self._ailment or self._suspect else self._control_seconds
             )
-            if time.monotonic() - self._examined_at > period and not self._draining:
+            if time.monotonic() - self._examined_at > period and not self.draining:
                 self._check()
 
     def _check(self) -> None:

@@ -6,6 +6,7 @@ import ssl
 from urllib.parse import urlsplit
 
 from celery import Celery, signals
+from celery.exceptions import WorkerShutdown
 
 from kernelgrove import InputError
 from workers.fleet.agent import Agent
@@ -78,6 +79,12 @@ def work(app: Celery, agent: Agent) -> None:
     app.task(name=WAKE, shared=False)(claim)
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_shutting_down.connect(lambda **_: agent.begin_draining(), weak=False)
+
+    def stop_if_asked(**_: object) -> None:
+        if agent.draining:
+            raise WorkerShutdown(0)
+
+    signals.worker_ready.connect(stop_if_asked, weak=False)
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     try:
         app.Worker(

@@ -16,6 +16,8 @@ from workers.judge.tolerance import Comparison
 from workers.runner.messages import Fault
 from workers.tensors import Layout
 
+Orders = tuple[tuple[int, ...], ...]
+
 
 class Arena:
     """Use only in a turn on the device."""
@@ -30,10 +32,12 @@ class Arena:
         self._gate = mmap.mmap(gate, mmap.PAGESIZE)
         self.descriptors = (self._memory.descriptor, gate)
         self._ticket = self._first_slot = 0
+        self._slots = [layout.slot(self._memory.data, number) for number in range(layout.slots)]
+        self._views: dict[tuple[int, Orders], list[torch.Tensor]] = {}
         self._taken: dict[int, torch.Tensor] = {}
 
     def _slot(self, number: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.layout.slot(self._memory.data, self._first_slot + number)
+        return self._slots[self._first_slot + number]
 
     def reveal(self, draws: Sequence[Draw], first_slot: int = 0) -> None:
         self._taken, self._first_slot = {}, first_slot
@@ -55,11 +59,20 @@ class Arena:
         else:
             outputs[0][:1].clone()
 
-    def compare(self, slot: int, draw: Draw, orders: Sequence[Sequence[int]]) -> list[Comparison]:
+    def compare(self, slot: int, draw: Draw, orders: Orders) -> list[Comparison]:
         inputs, outputs = self._slot(slot)
         self._memory.refresh(inputs)
         self._memory.refresh(outputs)
-        outputs = self._taken.pop(slot, outputs)
+        if slot in self._taken:
+            values = self._values(inputs, self._taken.pop(slot), orders)
+        elif not (values := self._views.get(key := (self._first_slot + slot, orders), [])):
+            values = self._views[key] = self._values(inputs, outputs, orders)
+        # All is queued before anything is read, so that the host's work hides behind the device's.
+        begun = [tolerance.begin_comparing(*pair) for pair in zip(values, draw.expected, strict=True)]
+        self._check_inputs(inputs, draw.inputs.block)
+        return [finish() for finish in begun]
+
+    def _values(self, inputs: torch.Tensor, outputs: torch.Tensor, orders: Orders) -> list[torch.Tensor]:
         places = self.layout.outputs.places
         if [sorted(order) for order in orders] != [list(range(len(place.shape))) for place in places]:
             raise Fault("invalid", "the runner's account of its outputs was tampered with")
@@ -67,11 +80,7 @@ class Arena:
         for place, order in zip(places, orders, strict=True):
             as_copied = place.storage(outputs).view([place.shape[axis] for axis in order])
             values.append(as_copied.permute([order.index(axis) for axis in range(len(order))]))
-        values += [place.view(inputs) for place in self.layout.inputs.places if place.name in self._changed]
-        # All is queued before anything is read, so that the host's work hides behind the device's.
-        begun = [tolerance.begin_comparing(*pair) for pair in zip(values, draw.expected, strict=True)]
-        self._check_inputs(inputs, draw.inputs.block)
-        return [finish() for finish in begun]
+        return values + [place.view(inputs) for place in self.layout.inputs.places if place.name in self._changed]
 
     def _check_inputs(self, now: torch.Tensor, given: torch.Tensor) -> None:
         if not self._changed and tensors.same_bytes(now, given):
@@ -88,6 +97,7 @@ class Arena:
                     raise Fault("invalid", f"the kernel changed its input {place.name}; the reference does not")
 
     def release(self) -> None:
+        self._slots, self._views = [], {}
         self._memory.release()
         self._gate.close()
         os.close(self.descriptors[1])

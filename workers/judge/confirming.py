@@ -49,7 +49,9 @@ def confirm(bench: Bench, trusted: Trusted, kernel: Contender, job: Confirm) -> 
     ours, idle = samples.pop(KERNEL), samples.pop("idle")
     claimed = timing.median_ms(ours)
     bounds = [
-        timing.contradiction(claimed, rounds, timing.overhead_ms(quiet, bench.device.staged), QUIET_SHARE)
+        timing.contradiction(
+            claimed, rounds, timing.overhead_ms(quiet, bench.device.staged), QUIET_SHARE, bench.device.queued
+        )
         for rounds, quiet in ((ours, idle), (batches[KERNEL], batches["idle"]))
         if rounds
     ]

@@ -21,7 +21,7 @@ class Yardstick:
 class Errors:
     largest: float
     excess: float
-    """The largest of each element's error, less `floor` times its true size."""
+    """The largest of each element's error, less `floor` times its true size; or zero."""
     rms: float
     over_limit: int
     counted: int
@@ -38,12 +38,12 @@ def begin_measuring(value: torch.Tensor, truth: torch.Tensor, yardstick: Yardsti
         return lambda: Errors(0, 0, 0, 0, 0)
     scale = max(yardstick.scale, 1e-30 if truth.dtype == torch.float32 else 1e-300)
     if value.is_cuda and truth.dtype == torch.float32 and value.dtype in (torch.float16, torch.bfloat16, torch.float32):
-        from workers.judge.fused import partial_sums
+        from workers.judge import fused
 
-        parts = partial_sums(value, truth, scale, yardstick.floor, yardstick.relative_limit, yardstick.negligible)
+        totals = fused.totals(value, truth, scale, yardstick.floor, yardstick.relative_limit, yardstick.negligible)
     else:
         parts = torch.stack([_partial_sums(value[part], truth[part], scale, yardstick) for part in chunks(value)])
-    totals = torch.cat([parts[:, :2].amax(0), parts[:, 2:].sum(0)])
+        totals = torch.cat([parts[:, :2].amax(0).clamp_(min=0), parts[:, 2:].sum(0)])
 
     def result() -> Errors:
         largest, excess, squares, over_limit, counted = totals.tolist()

@@ -5,7 +5,7 @@ import threading
 
 from kernelgrove import Kernel, Verdict
 from kernelgrove.runtime import host
-from workers.jobs import Confirm, Screen
+from workers.jobs import Confirm, Parsed, Screen
 from workers.judge import confirming, screening
 from workers.judge.baselines import Trusted
 from workers.judge.bench import Bench
@@ -32,8 +32,7 @@ class Judge:
         self._headers: set[str] = set()
         self._precompiling = threading.Lock()
 
-    def screen(self, job: Screen) -> Verdict:
-        kernel = Kernel(source=job.source)
+    def screen(self, job: Screen, kernel: Parsed) -> Verdict:
         if kernel.fault:
             return self.bench.verdict(status=kernel.fault[0], reason=kernel.fault[1])
         self.trusted.begin(["idle"])
@@ -50,7 +49,7 @@ class Judge:
                 self._confirmed_below_floor.add(kernel.family)
         return verdict
 
-    def _screen(self, kernel: Kernel, job: Screen) -> Verdict:
+    def _screen(self, kernel: Parsed, job: Screen) -> Verdict:
         # Only a hint: on one queue, work on other streams is timed in full, and a confirmation has all queues.
         one_queue = "stream" not in job.source.lower()
         contender = self._take(kernel.family) or Contender(self.bench, one_queue=one_queue)
@@ -65,7 +64,7 @@ class Judge:
             sound = fault.status == "compile_error"
             return self.bench.verdict(status=fault.status, reason=fault.reason, tolerance=contender.errors)
         finally:
-            keep = sound and bool(kernel.tune) and contender.loads < LOADS_PER_RUNNER
+            keep = sound and kernel.tunable and contender.loads < LOADS_PER_RUNNER
             if keep:
                 contender.runner.pause()
             else:

@@ -78,7 +78,7 @@ def examine(
             return len(samples) >= (MIN_CALLS if slow or behind else calls)
 
         def ruled_out() -> float | None:
-            return timing.contradiction(timing.median_ms(samples), samples, overhead_ms, share=0)
+            return timing.contradiction(timing.median_ms(samples), samples, overhead_ms, 0, bench.device.queued)
 
         # Busy neighbours lengthen rounds too, so a claim that seems false gets more of them to find a quiet one.
         while not enough(CALLS) or (ruled_out() and not enough(CALLS + RETRIES)):

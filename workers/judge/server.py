@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelgrove import InputError, Verdict
-from workers.jobs import Answer, Baselines, Confirm, Job, MeasureBaselines, Request, Screen, Start, Vet, Vetted
+from workers.jobs import Answer, Baselines, Confirm, MeasureBaselines, Request, Screen, Start, Vet, Vetted
 from workers.judge import memory
 from workers.judge.bench import MAX_RUNNERS, Bench
 from workers.judge.judge import Judge
@@ -23,12 +23,12 @@ def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire,
     sending = threading.Lock()
     judge: Judge | None = None
 
-    def run(job: Job) -> Vetted | Baselines | Verdict:
+    def run(request: Request) -> Vetted | Baselines | Verdict:
         nonlocal judge
         judge = judge or Judge(Bench(start, device, layers, fork_server, lock))
-        match job:
-            case Screen():
-                return judge.screen(job)
+        match job := request.job:
+            case Screen() if request.kernel:
+                return judge.screen(job, request.kernel)
             case Confirm():
                 return judge.confirm(job)
             case MeasureBaselines():
@@ -48,9 +48,9 @@ def serve(start: Start, device: str, layers: tuple[str, ...], fork_server: Wire,
             return
 
 
-def _answer(request: Request, run: Callable[[Job], Vetted | Baselines | Verdict]) -> Answer:
+def _answer(request: Request, run: Callable[[Request], Vetted | Baselines | Verdict]) -> Answer:
     try:
-        return Answer(id=request.id, result=run(request.job))
+        return Answer(id=request.id, result=run(request))
     except Poisoned as poisoned:
         return Answer(id=request.id, poisoned_by=str(poisoned), failure="the reference broke the CUDA context")
     except Exception as error:

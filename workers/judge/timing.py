@@ -42,14 +42,17 @@ def overhead_ms(idle: Sequence[Sample], staged: bool) -> float:
     return 2 * usual if staged else usual  # Copies through the host can take one process far longer than another.
 
 
-def contradiction(claimed_ms: float, samples: Sequence[Sample], overhead: float, share: float) -> float | None:
+def contradiction(
+    claimed_ms: float, samples: Sequence[Sample], overhead: float, share: float, queued: bool
+) -> float | None:
     """The judge's own figure for one call, if its clock rules the claim out.
 
     Noise only ever adds to a round, so a low quantile of them is compared: an honest claim is not ruled out by it.
+    Where calls are `queued`, a runner that lies can hide its work behind the round's own cost, so it is given all.
     """
     wall, calls = quantile([sample.wall_ms for sample in samples if sample.sealed], share), samples[0].calls
     at_least = (wall - OVERHEAD_SLACK * overhead - SLACK_MS) / calls
-    return (wall - overhead) / calls if claimed_ms < CLAIM_SLACK * at_least else None
+    return (wall if queued else wall - overhead) / calls if claimed_ms < CLAIM_SLACK * at_least else None
 
 
 def log_ratios(first: Sequence[Sample], second: Sequence[Sample]) -> list[float]:

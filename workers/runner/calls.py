@@ -32,6 +32,8 @@ class Caller:
         layout = task.layout
         self._weights = {place.name: place.view(arena) for place in layout.weights.places}
         self._slots = [layout.slot(arena, number) for number in range(layout.slots)]
+        self._inputs = [layout.inputs.views(inputs) for inputs, _ in self._slots]
+        self._outputs = [[place.storage(outputs) for place in layout.outputs.places] for _, outputs in self._slots]
         models.pin_precision(task.precision)
         self.problem, self._arguments = models.run_problem(shipped, task.seed)
         self.model = torch.nn.Module()
@@ -69,7 +71,8 @@ class Caller:
 
     def inputs(self, skeleton: Skeleton, slot: int = 0) -> Any:
         self._memory.refresh(self._slots[slot][0])
-        return tensors.unflatten(skeleton, self.task.layout.inputs.views(self._slots[slot][0]))
+        # New tensors each time, so that nothing that a kernel did to the last ones carries over.
+        return tensors.unflatten(skeleton, [view.detach() for view in self._inputs[slot]])
 
     def call(self, order: Call, announce: Callable[[], None]) -> Reply:
         device = self.device
@@ -152,11 +155,11 @@ class Caller:
                 "wrong", f"forward returned {', '.join(found) or 'no tensor'}; the reference returns {expected}"
             )
         orders = []
-        for place, tensor in zip(places, found.values(), strict=True):
+        for place, tensor, target in zip(places, found.values(), self._outputs[slot], strict=True):
             self._check_kind(place, tensor)
             order = tensors.memory_order(tensor)
             source = tensor.permute(order)
-            place.storage(self._slots[slot][1]).view(source.shape).copy_(source)
+            target.view(source.shape).copy_(source)
             orders.append(tuple(order))
         return tuple(orders)
 
