@@ -1,4 +1,5 @@
 import os
+import signal
 
 from kernelgrove import InputError
 from search_service.cli import options, output, remote
@@ -30,6 +31,7 @@ def worker(
     app = celery_app(broker)
     with Link(*remote.address(settings)) as link:
         agent = enlist(link, settings.device, settings)
+        signal.signal(signal.SIGTERM, lambda *_: agent.begin_draining())  # Until Celery takes it over.
         agent.start()
         output.print_json({"id": agent.id, "hardware": agent.hardware}) if as_json else output.say(
             f"Working as {agent.hardware}."

@@ -20,4 +20,5 @@ def enlist(coordinator: Coordinator, device: str, settings: Settings) -> Agent:
         slots=settings.runners or min(resources.cores(), MAX_SLOTS),
         judges=settings.judges,
         control_seconds=60 * settings.control_minutes,
+        pulse=home / "worker-ready",
     )
