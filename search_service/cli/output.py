@@ -41,7 +41,7 @@ def print_times(verdict: Verdict) -> None:
         table.add_row(LABELS[name], duration(time_ms), f"{verdict.speedup[name]:.2f}×", f"{low:.2f} to {high:.2f}")
     if verdict.floor_ms:
         table.add_row("roofline floor", duration(verdict.floor_ms), f"{verdict.floor_ms / verdict.time_ms:.2f}×")
-    results.print(table)
+    print_table(table)
     if verdict.speedup:
         fastest = min(verdict.speedup, key=verdict.speedup.__getitem__)
         if verdict.speedup_interval[fastest][0] > 1:
@@ -78,7 +78,7 @@ def print_notes(verdict: Verdict) -> None:
         say(f"note: {note}")
 
 
-def print_table(table: Table, if_empty: str) -> None:
+def print_table(table: Table, if_empty: str = "") -> None:
     """Ids and class names are there to be copied, so no cell is cut short."""
     if not table.rows:
         say(if_empty)

@@ -65,10 +65,12 @@ class Space:
 
     def _candidates(self, rng: random.Random) -> Iterator[Position]:
         if self._size > ENUMERATED and self._leaders:
-            if RANDOM_TRIALS <= len(self._judged) <= SAMPLED_TRIALS and rng.random() < 0.6:
+            # Optuna is asked once for each batch of verdicts. So a loop that falls behind asks it less, and catches up.
+            informed = RANDOM_TRIALS <= len(self._judged) <= SAMPLED_TRIALS and len(self._judged) > self._studied
+            if informed and rng.random() < 0.6:
                 yield from self._sampled(rng)
             yield from self._neighbours(self._leaders[0][1], rng)
-            for _ in range(8 if len(self._judged) > SAMPLED_TRIALS else 0):
+            for _ in range(8 if len(self._judged) >= RANDOM_TRIALS and not informed else 0):
                 axes = zip(rng.choice(self._leaders)[1], self._lengths, strict=True)
                 yield tuple(rng.randrange(length) if rng.random() < 0.4 else index for index, length in axes)
         for _ in range(32):
