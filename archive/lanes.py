@@ -76,13 +76,15 @@ def note(database: Database, lane_id: int, **values: object) -> None:
 
 
 def end(database: Database, lane_id: int, state: State, reason: str, best_id: int | None, seconds: float) -> None:
-    """A kernel that was added while the lane was ending keeps it open."""
+    """A kernel that was added while the lane was ending keeps it open. A run that confirms nothing leaves the best."""
 
     def work(db: Connection) -> None:
         db.execute(select(lanes.c.id).filter_by(id=lane_id).with_for_update())
         added = db.scalar(select(kernels.c.id).filter_by(lane_id=lane_id, status=None, emitter=ADDED).limit(1))
         values = {"state": "queued" if added and state == "finished" else state, "reason": storable(reason)}
-        db.execute(update(lanes).filter_by(id=lane_id).values(**values, best_id=best_id, seconds=seconds))
+        db.execute(
+            update(lanes).filter_by(id=lane_id).values(**values, best_id=best_id or lanes.c.best_id, seconds=seconds)
+        )
 
     database.write(work)
 

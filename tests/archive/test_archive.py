@@ -22,6 +22,7 @@ from archive.searches import Submission, find_or_create
 from kernelgrove import Hardware, InputError, Kernel, Verdict
 from kernelgrove.search import SearchSpec
 from tests.judging import kernel, problem
+from tests.services import program
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -232,6 +233,26 @@ def test_a_pause_outlasts_its_owners_release_and_an_added_kernel_reopens_a_searc
     lanes.end(database, archives(database, search)[0].lane_id, "finished", "done", None, 1)
     lease.release("finished", "done")
     assert summaries.one(database, search).state == "queued"
+
+
+def test_a_dump_restores_to_the_same_searches(database, tmp_path, request):
+    archive = new_archive(database)
+    archive.record(add(archive, 1), timed(2), "screen")
+    url = database.engine.url
+    if url.get_backend_name() == "sqlite":
+        sqlite3.connect(url.database).backup(sqlite3.connect(tmp_path / "archive.sqlite"))
+        restored = open_database(tmp_path)
+    else:
+        postgres, dump = request.getfixturevalue("postgres"), tmp_path / "kernelgrove.dump"
+        subprocess.run(
+            [program("pg_dump"), "--format", "custom", "--file", dump, postgres.url + url.database], check=True
+        )
+        subprocess.run(
+            [program("pg_restore"), "--no-owner", "--dbname", empty := postgres.new_database(), dump], check=True
+        )
+        restored = open_database(tmp_path, empty)
+    assert summaries.one(restored, archive.search_id) == summaries.one(database, archive.search_id)
+    assert add(archives(restored, archive.search_id)[0], 2) > add(archive, 1)
 
 
 def test_a_chosen_token_stays_revoked_until_its_secret_changes(database):

@@ -118,6 +118,14 @@ def test_a_worker_without_user_namespaces_takes_no_work_unless_that_is_allowed(f
             ) != allowed
 
 
+def test_a_worker_whose_broker_is_absent_is_shown_as_not_woken_and_still_stops(fleet):
+    with Worker(fleet, label="deaf", broker=f"redis://127.0.0.1:{services.free_port()}/0") as worker:
+        search = fleet.client.submit(request(hardware=(worker.hardware,))).id
+        until(lambda: "the same --broker" in fleet.client.search(search).reason, "the cause")
+        fleet.client.cancel(search)
+    assert worker.process.returncode == 0
+
+
 def test_a_worker_with_a_wrong_token_says_so_and_ends(fleet, tmp_path):
     variables = services.environment(url=fleet.url, broker=fleet.broker, token="wrong", home=tmp_path, device="cpu")
     done = subprocess.run([*services.COMMAND, "worker"], env=variables, capture_output=True, text=True)
