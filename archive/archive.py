@@ -38,9 +38,13 @@ class Archive:
         """The kernel's entry, and whether it is new. A duplicate gets the entry of the first."""
         return self.add_all([(kernel, parent_id)], emitter)[0]
 
-    def add_all(self, children: Sequence[tuple[Kernel, int | None]], emitter: str) -> list[tuple[Entry, bool]]:
+    def add_all(
+        self, children: Sequence[tuple[Kernel, int | None]], emitter: str, skipped: bool = False
+    ) -> list[tuple[Entry, bool]]:
         """Each comes with its parent's id."""
-        stored = self.database.write(lambda db: [self.insert(db, child, emitter, parent) for child, parent in children])
+        stored = self.database.write(
+            lambda db: [self.insert(db, child, emitter, parent, skipped) for child, parent in children]
+        )
         return [
             (
                 Entry(id=number, kernel=child, emitter=emitter, parent_id=parent, verdict=None)
@@ -51,7 +55,9 @@ class Archive:
             for (child, parent), (number, new) in zip(children, stored, strict=True)
         ]
 
-    def insert(self, db: Connection, kernel: Kernel, emitter: str, parent_id: int | None) -> tuple[int, bool]:
+    def insert(
+        self, db: Connection, kernel: Kernel, emitter: str, parent_id: int | None, skipped: bool = False
+    ) -> tuple[int, bool]:
         row = {
             "lane_id": self.lane_id,
             "digest": kernel.digest,
@@ -61,6 +67,7 @@ class Archive:
             "tuning": kernel.values,
             "emitter": emitter,
             "parent_id": parent_id,
+            "skipped": skipped,
             "created": time.time(),
         }
         if added := db.scalar(_ADD[db.dialect.name], row):
@@ -123,8 +130,14 @@ class Archive:
 
     def with_status(self, status: str | None) -> list[int]:
         """None gives the kernels that wait for a verdict."""
-        query = select(kernels.c.id).filter_by(lane_id=self.lane_id, status=status).order_by(kernels.c.id)
+        query = (
+            select(kernels.c.id).filter_by(lane_id=self.lane_id, status=status, skipped=False).order_by(kernels.c.id)
+        )
         return [row.id for row in self.database.rows(query)]
+
+    def made_by(self, emitters: Sequence[str]) -> list[Entry]:
+        """Oldest first."""
+        return sorted(self._entries(self._ours & kernels.c.emitter.in_(emitters)), key=lambda entry: entry.id)
 
     def lineage(self, kernel_id: int) -> list[Entry]:
         """The kernel, then its ancestors."""
@@ -153,7 +166,11 @@ class Archive:
         return tallies(self._lane(*(lanes.c[status] for status in STATUSES)))
 
     def count(self, emitter: str) -> int:
-        return int(self.database.rows(select(func.count()).where(self._ours, kernels.c.emitter == emitter))[0][0])
+        return int(
+            self.database.rows(
+                select(func.count()).where(self._ours, kernels.c.emitter == emitter, ~kernels.c.skipped)
+            )[0][0]
+        )
 
     def baselines(self, hardware: Hardware) -> dict[str, float]:
         """Their times as last stored, if that was with the same software."""

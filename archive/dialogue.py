@@ -12,9 +12,10 @@ from kernelgrove import Kernel
 from kernelgrove.search import ModelUse
 from kernelgrove.text import storable
 
+_FOR_A_KERNEL = prompts.c.kind != "forecast"
 USE = select(
-    func.count().label("prompts"),
-    func.count(prompts.c.reply).label("replies"),
+    func.count().filter(_FOR_A_KERNEL).label("prompts"),
+    func.count(prompts.c.reply).filter(_FOR_A_KERNEL).label("replies"),
     func.count(prompts.c.kernel_id).label("usable"),
     func.count().filter(kernels.c.status == "correct").label("correct"),
     func.count().filter(prompts.c.reply.is_(None)).label("unanswered"),
@@ -29,7 +30,7 @@ class Dialogue:
     def __init__(self, archive: Archive) -> None:
         self._archive, self._database = archive, archive.database
         self._ours = prompts.c.lane_id == archive.lane_id
-        self._all = select(prompts).where(self._ours)
+        self._all = select(prompts).where(self._ours, _FOR_A_KERNEL)
 
     def ask(self, question: Question) -> Prompt:
         """Prompts are numbered through the whole search, whose lanes may share a relay folder."""
@@ -48,19 +49,22 @@ class Dialogue:
         self._database.change(update(prompts).filter_by(id=prompt.id).values(values))
         return prompt.model_copy(update={"reply": reply.text, "cut_off": reply.cut_off})
 
-    def settle(self, prompt: Prompt, outcome: Kernel | str) -> Prompt:
-        """Store the reply's kernel, or why it held none."""
+    def settle(self, prompt: Prompt, outcome: Kernel | str, hold: bool = False) -> Prompt:
+        """Store the reply's kernel, or why it held none. With `hold`, a surrogate is to decide on the kernel."""
 
         def work(db: Connection) -> Any:
             values: dict[str, Any] = {"fault": outcome}
             if isinstance(outcome, Kernel):
                 emitter = "model" if prompt.kind == "mutate" else "repair"
-                kernel_id, new = self._archive.insert(db, outcome, emitter, prompt.parent_id)
+                kernel_id, new = self._archive.insert(db, outcome, emitter, prompt.parent_id, hold)
                 values = {"kernel_id": kernel_id} if new else {"fault": DUPLICATE}
             db.execute(update(prompts).filter_by(id=prompt.id, kernel_id=None).values(values))
             return db.execute(select(prompts).filter_by(id=prompt.id)).one()
 
         return Prompt.model_validate(self._database.write(work)._mapping)
+
+    def prompt(self, prompt_id: int) -> Prompt:
+        return self._prompts(select(prompts).filter_by(id=prompt_id))[0]
 
     def unsettled(self) -> list[Prompt]:
         return self._prompts(self._all.filter_by(kernel_id=None, fault=None).order_by(prompts.c.id))

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from archive.database import Database
 from archive.records import ADDED, StoredLane
 from archive.tables import kernels, lanes
-from kernelgrove import Budget
+from kernelgrove import Budget, Hardware
 from kernelgrove.kernel import Language
 from kernelgrove.search import State
 from kernelgrove.text import storable
@@ -17,6 +17,12 @@ IN_ORDER = select(lanes).order_by(lanes.c.position, lanes.c.id)
 
 def of(db: Connection, search_id: str) -> list[StoredLane]:
     return [StoredLane.model_validate(row._mapping) for row in db.execute(IN_ORDER.filter_by(search_id=search_id))]
+
+
+def measured(database: Database) -> list[tuple[StoredLane, Hardware]]:
+    """Those of all searches that have got as far as their baselines."""
+    rows = database.rows(select(lanes).order_by(lanes.c.id))
+    return [(StoredLane.model_validate(row._mapping), Hardware(**row.environment)) for row in rows if row.environment]
 
 
 def shares(budget: Budget, count: int) -> list[Budget]:

@@ -15,7 +15,7 @@ from kernelgrove.service import Judged, KernelDetail, KernelSummary, Page
 from kernelgrove.verdict import Status
 
 _KERNELS = select(
-    *kernels.c["id", "emitter", "language", "parent_id", "tuning", "status", "time_ms", "cell", "created"],
+    *kernels.c["id", "emitter", "language", "parent_id", "tuning", "status", "skipped", "time_ms", "cell", "created"],
     *lane_rows.c["search_id", "hardware"],
 ).join_from(kernels, lane_rows)
 

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from kernelgrove import Budget, Kernel, Problem, Verdict
+from kernelgrove.forecast import Decision, Forecast
 from kernelgrove.kernel import Language, Value
 from kernelgrove.record import Record
 from kernelgrove.search import SearchSpec, State
@@ -10,6 +11,7 @@ from kernelgrove.verdict import Baseline
 
 Stage = Literal["screen", "confirm"]
 Placement = Literal["new cell", "improved", "not better", "failed", "known"]
+MODEL_WRITTEN = ("model", "repair")
 ADDED = "added"
 """The emitter of a kernel that a caller gave to a search under way. It is judged even if the budget is spent."""
 
@@ -68,6 +70,26 @@ class Trial(NamedTuple):
     time_ms: float | None
 
 
+class PastFamily(Record):
+    problem: str
+    hardware: str
+    kernel: Kernel
+    trials: tuple[Trial, ...]
+
+
+class Held(Record):
+    """A kernel that a surrogate has skipped, or has yet to decide on."""
+
+    id: int
+    family: str
+    tuning: dict[str, Value]
+    emitter: str
+    parent_id: int | None
+    decision: Decision | None
+    forecast: Forecast | None
+    prompt_id: int | None
+
+
 class Reply(Record):
     model: str
     text: str
@@ -82,7 +104,7 @@ class Reply(Record):
 class Question(Record):
     """A prompt before it is stored."""
 
-    kind: Literal["mutate", "repair"]
+    kind: Literal["mutate", "repair", "forecast"]
     parent_id: int | None
     """The kernel that edits in the reply apply to."""
     follows_id: int | None = None

@@ -87,7 +87,7 @@ def _summary(row: Any, lane_rows: Sequence[Any], use: ModelUse) -> SearchSummary
         cells_filled=sum(lane.cells_filled for lane in found),
         seconds=max(lane.seconds for lane in found),
         statuses=sum((collections.Counter(lane.statuses) for lane in found), collections.Counter()),
-        surrogate=SurrogateUse(considered=evaluations, measured=evaluations, skipped=0),
+        surrogate=_together([lane.surrogate for lane in found]),
         model=use,
         best=first.best,
         warnings=tuple(dict.fromkeys(warning for lane in found for warning in lane.warnings)),
@@ -104,11 +104,13 @@ def _lane(row: Any, search_state: State, search_reason: str) -> Lane:
     statuses, best = tallies(row), None
     if row.verdict and row.verdict["status"] == "correct":
         best = Best(**row.verdict, source=row.source, emitter=row.emitter, language=row.language)
+    evaluations, decided = sum(statuses.values()) - statuses.get("error", 0), row.surrogate or {"skipped": 0}
     return Lane(
+        surrogate=SurrogateUse(**{**decided, "measured": evaluations, "considered": evaluations + decided["skipped"]}),
         hardware=row.hardware,
         state=search_state if halted else row.state,
         reason=search_reason if halted else row.reason,
-        evaluations=sum(statuses.values()) - statuses.get("error", 0),
+        evaluations=evaluations,
         cells_filled=row.cells,
         seconds=row.seconds,
         device_seconds=row.device_seconds,
@@ -118,3 +120,12 @@ def _lane(row: Any, search_state: State, search_reason: str) -> Lane:
         best=best,
         warnings=row.warnings,
     )
+
+
+def _together(uses: Sequence[SurrogateUse]) -> SurrogateUse:
+    """Counts are added up. A forecaster's scores are those of the lane in which it has the longest record."""
+    counts = {
+        name: sum(getattr(use, name) for use in uses) for name in SurrogateUse.model_fields if name != "forecasters"
+    }
+    records = sorted((pair for use in uses for pair in use.forecasters.items()), key=lambda pair: pair[1].outcomes)
+    return SurrogateUse(**counts, forecasters=dict(records))

@@ -89,6 +89,7 @@ lanes = Table(
     Column("environment", JSON),
     Column("baselines", JSON),
     Column("best_id", Id),
+    Column("surrogate", JSON),
     Column("warnings", JSON, nullable=False, default=()),
     Column("seconds", Double, nullable=False, default=0),
     Column("device_seconds", Double, nullable=False, default=0),
@@ -109,6 +110,7 @@ kernels = Table(
     Column("tuning", JSON, nullable=False),
     Column("emitter", String(32), nullable=False),
     Column("parent_id", ForeignKey("kernels.id")),
+    Column("skipped", Boolean, nullable=False),
     # These four repeat its latest verdict. Only a correct, timed kernel has a cell.
     Column("verdict_id", Id),
     Column("status", String(16)),
@@ -168,6 +170,17 @@ prompts = Table(
     Column("created", Double, nullable=False),
     UniqueConstraint("search_id", "number"),
     Index(None, "lane_id", "id"),
+)
+
+forecasts = Table(
+    "forecasts",
+    metadata,
+    Column("kernel_id", ForeignKey("kernels.id"), primary_key=True),
+    Column("lane_id", ForeignKey("lanes.id"), nullable=False),
+    Column("prompt_id", ForeignKey("prompts.id")),
+    Column("decision", String(16), nullable=False),
+    Column("forecast", JSON(none_as_null=True)),
+    Index(None, "lane_id"),
 )
 
 checks = Table(

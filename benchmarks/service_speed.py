@@ -50,11 +50,10 @@ def print_rates(name: str, times: Sequence[float], kernels: int) -> None:
         return (stop - start) / (times[stop - 1] - times[start])
 
     early, late = (rate(stored - kernels // 20, stored) for stored in (kernels // 10, kernels))
+    first = rate(0, SAMPLED_TRIALS)
     print(f"{name}, simulated verdicts a second:")
     print(f"  {early:.0f} up to {kernels // 10:,} stored kernels, {late:.0f} up to {kernels:,}: {late / early:.0%}")
-    print(
-        f"  {rate(0, kernels):.0f} over all; {rate(0, SAMPLED_TRIALS):.0f} over the first {SAMPLED_TRIALS}, with Optuna"
-    )
+    print(f"  {rate(0, kernels):.0f} over all; {first:.0f} over the first {SAMPLED_TRIALS}, with the surrogate")
 
 
 def loop(folder: Path, kernels: int) -> None:

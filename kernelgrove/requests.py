@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from kernelgrove.forecast import Mode
 from kernelgrove.hardware import HardwareClass
 from kernelgrove.kernel import Language
 from kernelgrove.problem import Problem, ToleranceRule
@@ -87,6 +88,7 @@ class SearchRequest(ProblemRequest):
     model: Name | None = None
     """One of the coordinator's models, or `none`. By default the operator's choice."""
     language: Language | None = None
+    surrogate: Mode | None = None
     seed: int = Field(0, ge=-(2**63), lt=2**63)
     kernels: tuple[Source, ...] = Field((), max_length=100)
     """Kernels to start from."""

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from kernelgrove.forecast import Mode
 from kernelgrove.hardware import HardwareClass
 from kernelgrove.kernel import Language
 from kernelgrove.record import Record
@@ -37,6 +38,9 @@ class SearchSpec(Record):
     timeout: float = Field(120, gt=0)
     model: str | None = None
     """In a coordinator, the name of one of its models."""
+    surrogate: Mode = "auto"
+    device_price: float = 4
+    """Of an hour, in the currency of the models' prices."""
 
 
 class ModelUse(Record):
@@ -51,10 +55,26 @@ class ModelUse(Record):
     cost: float | None = None
 
 
+class ForecastQuality(Record):
+    outcomes: int
+    rank_correlation: float | None
+    calibration_error: float
+    brier: float
+    good_among_skipped: int
+    """Kernels that would have been skipped, were measured by lot, and beat their parent by 2%."""
+    filtering: bool
+
+
 class SurrogateUse(Record):
     considered: int
     measured: int
     skipped: int
+    deferred: int = 0
+    audited: int = 0
+    device_seconds_saved: float = 0
+    """An estimate: the skipped kernels, at the lane's mean for one."""
+    tokens: int = 0
+    forecasters: dict[str, ForecastQuality] = Field(default_factory=dict)
 
 
 class Best(Verdict):
@@ -79,6 +99,7 @@ class Lane(Record):
     baseline_ms: dict[str, float]
     leader_ms: float | None
     """The fastest elite's time so far, which may not be confirmed."""
+    surrogate: SurrogateUse
     best: Best | None
     warnings: tuple[str, ...]
 

@@ -34,6 +34,7 @@ class KernelSummary(Record):
     values: dict[str, Value]
     status: Status | None
     """None until it is judged."""
+    skipped: bool
     time_ms: float | None
     cell: Cell | None
     created: float

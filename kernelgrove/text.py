@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import tokenize
 from pathlib import Path
 
@@ -10,15 +11,15 @@ from kernelgrove.errors import InputError
 MAX_TEXT_BYTES = 1 << 20
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, limit: int = MAX_TEXT_BYTES) -> str:
     """The file's text with plain newlines and no byte-order mark. `what` names it in errors."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"the {what} {path} is over the limit of {MAX_TEXT_BYTES >> 20} MiB")
+    if len(data) > limit:
+        raise InputError(f"the {what} {path} is over the limit of {limit >> 20} MiB")
     text = _decode(data)
     if "\0" in text:
         raise InputError(f"the {what} {path} is not a text file")
@@ -45,3 +46,9 @@ def _decode(data: bytes) -> str:
         return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
     except (SyntaxError, UnicodeDecodeError):
         return data.decode("cp1252", errors="replace")
+
+
+def fenced(text: str, language: str = "") -> str:
+    """In a fence longer than any run of backticks inside, so that quoted text stays quoted."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from kernelgrove import Budget, InputError
 from kernelgrove.errors import explain
+from kernelgrove.forecast import Mode
 from kernelgrove.kernel import Language
 from kernelgrove.record import Record
 from kernelgrove.service import DEFAULT_PORT
@@ -91,6 +92,10 @@ class Settings(BaseSettings):
     parallel_prompts: int = Field(4, ge=1, le=64)
     reply_timeout: float = Field(600, gt=0)
     prices: dict[str, Price] = Field(default_factory=dict)
+
+    surrogate: Mode = "auto"
+    forecast_model: str | None = None
+    device_price: float = Field(4, ge=0)
 
     url: str | None = None
     token: SecretStr | None = None

@@ -40,6 +40,7 @@ def scripted_server(*script):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             with lock:
                 server.prompts.append(request["messages"][-1]["content"])
+                server.formats.append(request.get("response_format"))
                 server.keys.append(self.headers["Authorization"])
                 step = steps.pop(0) if len(steps) > 1 else steps[0]
             step = step(request["messages"][-1]["content"]) if callable(step) else step
@@ -63,6 +64,7 @@ def scripted_server(*script):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.prompts, server.keys, server.url = [], [], f"http://127.0.0.1:{server.server_port}/v1"
+    server.formats = []
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
     try:
         yield server

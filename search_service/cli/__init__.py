@@ -6,7 +6,7 @@ import sys
 import typer
 
 from kernelgrove import InputError, ServiceError
-from search_service.cli import check, control, doctor, optimize, output, serve, status, submit, token, worker
+from search_service.cli import check, control, doctor, optimize, output, serve, status, submit, surrogate, token, worker
 from workers.jobs import JudgeError
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ for command in (
     control.resume,
 ):
     app.command()(command)
+app.add_typer(surrogate.app, name="surrogate")
 app.add_typer(token.app, name="token")
 
 

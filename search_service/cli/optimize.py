@@ -31,6 +31,8 @@ def optimize(
     parallel_prompts: Annotated[int | None, typer.Option(help="Prompts that may be open at once (4).")] = None,
     language: options.Language = None,
     starts: options.Starts = None,
+    surrogate: options.Surrogate = None,
+    forecast_model: Annotated[str | None, typer.Option(help="A cheaper model for forecasts, or relay:DIR.")] = None,
     seed: options.Seed = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, and do not resume.")] = False,
     no_wait: Annotated[
@@ -61,6 +63,8 @@ def optimize(
         wait=not no_wait,
         inspect=settings.inspect,
         timeout=settings.timeout,
+        surrogate=settings.surrogate,
+        device_price=settings.device_price,
     )
     results.require_writable(out or DEFAULT_OUT)
     summary = asyncio.run(_search(loaded, spec, settings, fresh))
@@ -81,10 +85,10 @@ def optimize(
 async def _search(problem: Problem, spec: SearchSpec, settings: Settings, fresh: bool) -> SearchSummary:
     # Imported here, so that the other commands do not wait for SQLAlchemy and Optuna.
     from archive import open_database
-    from search_service.llm import open_model
+    from search_service.llm import open_forecaster, open_model
     from search_service.search.here import search_here
 
-    model = open_model(settings)
+    model, forecaster = open_model(settings), open_forecaster(settings)
     database = open_database(settings.open_home())
     stop = asyncio.Event()
     try:
@@ -96,7 +100,7 @@ async def _search(problem: Problem, spec: SearchSpec, settings: Settings, fresh:
                     progress.note("No model chosen (--model): searching with the compiler's seeds and the tuner.")
                 elif model.can_wait:
                     progress.note(f"Answer each ID.prompt.md in {settings.model} with an ID.reply.md beside it.")
-                return await search_here(database, problem, spec, executor, model, progress, stop, fresh)
+                return await search_here(database, problem, spec, executor, model, progress, stop, fresh, forecaster)
     finally:
         database.engine.dispose()
 

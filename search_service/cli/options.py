@@ -37,6 +37,7 @@ Language = Annotated[str | None, typer.Option(help="Ask the model only for trito
 Starts = Annotated[list[Path] | None, typer.Option("--from", help="A kernel to start from.")]
 Seed = Annotated[int | None, typer.Option(help="Another seed is another search (0).")]
 Runners = Annotated[int | None, typer.Option(help="Kernels that may compile at once (by cores and memory).")]
+Surrogate = Annotated[str | None, typer.Option(help="What may skip kernels: auto (the default), llm, learned or off.")]
 Url = Annotated[str | None, typer.Option(help="The coordinator (KERNELGROVE_URL). Its token is KERNELGROVE_TOKEN.")]
 Broker = Annotated[str | None, typer.Option(help="redis://:PASSWORD@HOST:PORT/0 (KERNELGROVE_BROKER).")]
 Search = Annotated[str, typer.Argument(metavar="SEARCH", help="A search's id.")]

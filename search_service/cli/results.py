@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernelgrove import InputError, SearchSummary
+from kernelgrove.search import SurrogateUse
 from search_service.cli import output
 from search_service.units import duration
 
@@ -48,6 +49,8 @@ def report(summary: SearchSummary, paths: Mapping[str, Path]) -> None:
         tokens = f"{'about ' * use.tokens_estimated}{use.tokens:,} tokens"
         cost = f", cost {use.cost:.4g}" if use.cost is not None else ""
         output.say(f"Model: {use.replies} replies, {use.usable} new kernels, {use.correct} correct; {tokens}{cost}.")
+    if summary.surrogate.skipped or summary.surrogate.tokens:
+        output.say(f"Surrogate: {savings(summary.surrogate)}")
     for lane in summary.lanes:
         if len(summary.lanes) > 1:
             output.say(f"\n{lane.hardware}: {lane.state}", "bold")
@@ -62,3 +65,12 @@ def report(summary: SearchSummary, paths: Mapping[str, Path]) -> None:
             output.say(f"Fastest so far: {duration(lane.leader_ms)}, not confirmed.")
         if lane.hardware in paths:
             output.say(f"Confirmed kernel: {paths[lane.hardware]}")
+
+
+def savings(use: SurrogateUse) -> str:
+    good = sum(quality.good_among_skipped for quality in use.forecasters.values())
+    return (
+        f"{use.considered} considered, {use.measured} measured ({use.deferred} deferred), {use.skipped} skipped; "
+        f"about {use.device_seconds_saved:.0f} device seconds saved for {use.tokens:,} tokens; "
+        f"{good} of {use.audited} audited were good."
+    )

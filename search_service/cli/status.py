@@ -29,14 +29,14 @@ def status(
     if not search and (watch or out):
         raise InputError("--watch and --out need a search's id")
     workers: list[Worker] = []
-    if not (settings.url or watch):
-        found = _from_home(settings, search, last)
-    else:
+    if search and watch:
         with remote.connect(settings) as client:
-            if search:
-                found = [remote.watch(client, search) if watch else client.search(search)]
-            else:
-                found, workers = list(itertools.islice(client.searches(), last)), client.workers()
+            found = [remote.watch(client, search)]
+    else:
+        found = summaries_of(settings, search, last)
+    if settings.url and not search:
+        with remote.connect(settings) as client:
+            workers = client.workers()
     if search:
         remote.show(found[0], out, as_json)
         raise typer.Exit(1 if watch and found[0].state == "failed" else 0)
@@ -53,7 +53,10 @@ def status(
     _print_searches(found)
 
 
-def _from_home(settings: Settings, search: str | None, last: int) -> list[SearchSummary]:
+def summaries_of(settings: Settings, search: str | None, last: int) -> list[SearchSummary]:
+    if settings.url:
+        with remote.connect(settings) as client:
+            return [client.search(search)] if search else list(itertools.islice(client.searches(), last))
     from archive import open_database, summaries
 
     database = open_database(settings.open_home(), revealed(settings.database))

@@ -25,6 +25,7 @@ def submit(
     model: Annotated[str | None, typer.Option(help="One of the coordinator's models, or none.")] = None,
     language: options.Language = None,
     starts: options.Starts = None,
+    surrogate: options.Surrogate = None,
     seed: options.Seed = None,
     priority: Annotated[int, typer.Option(help="From -10 to 10. Each step doubles its share of a busy device.")] = 0,
     key: Annotated[str | None, typer.Option("--idempotency-key", help="The same key gives the same search.")] = None,
@@ -49,7 +50,7 @@ def submit(
     if out:
         results.require_writable(out)
     given: dict[str, Any] = settings.model_dump(
-        include={"language", "seed", "timeout", "baselines", "inspect"}, exclude_unset=True
+        include={"language", "surrogate", "seed", "timeout", "baselines", "inspect"}, exclude_unset=True
     )
     try:
         request = SearchRequest(

@@ -27,6 +27,8 @@ def search_spec(request: SearchRequest, settings: Settings) -> SearchSpec:
         inspect=request.inspect,
         timeout=_timeout(request, settings),
         model=model,
+        surrogate=request.surrogate or settings.surrogate,
+        device_price=settings.device_price,
     )
 
 

@@ -39,6 +39,7 @@ class Coordinator:
         self._patient = dataclasses.replace(database, patience=PATIENCE_SECONDS)
         for name in llm.offered_names(settings):
             llm.open_offered(settings, name)  # A missing key is the operator's to hear of, now.
+        llm.open_forecaster(settings)
         self.access = Access(database, settings)
         self._agents: list[Agent] = []
         broker = revealed(settings.broker)
@@ -145,11 +146,14 @@ class Coordinator:
         try:
             search = searches.load(self._patient, search_id)
             model = llm.open_offered(self.settings, search.spec.model) if search.spec.model else None
+            forecaster = llm.open_forecaster(self.settings)
         except InputError as error:
             lease.release("failed", str(error))
             return
         run = Run(
-            Shared(self._patient, search, model, Recorder(self.metrics, search_id), asyncio.Event()), self._fleet, lease
+            Shared(self._patient, search, model, Recorder(self.metrics, search_id), asyncio.Event(), forecaster),
+            self._fleet,
+            lease,
         )
         await run.run()
         for failure in run.errors:

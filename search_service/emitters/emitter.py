@@ -28,6 +28,7 @@ class Context:
     """Run beside the loop. The search does not end by itself while any such work is left."""
     warn: Callable[[str], None]
     baseline_ms: dict[str, float] = field(default_factory=dict)
+    elite_ms: dict[str, float] = field(default_factory=dict)
     compiling_baselines: bool = False
     reserved: int = 0
     """Evaluations that are kept for the elites of other lanes."""

@@ -11,6 +11,7 @@ from search_service.emitters.emitter import Context, Room
 from search_service.llm import parsing, prompts
 from search_service.llm.model import Model, Unavailable
 from search_service.search import budgets, selection
+from search_service.triage.children import Children
 
 MAX_REPAIRS = 2
 MAX_UNUSABLE = 8
@@ -21,12 +22,12 @@ RECALLED = 8
 
 
 class Mutation:
-    def __init__(self, context: Context, model: Model, languages: Sequence[Language]) -> None:
-        self._context, self._model = context, model
+    def __init__(self, context: Context, model: Model, languages: Sequence[Language], children: Children) -> None:
+        self._context, self._model, self._children = context, model, children
         self._setting = prompts.Setting(context.problem, context.vetted, languages, context.baseline_ms)
         self._wait = context.spec.wait or not model.can_wait
         self._unsent = context.dialogue.unsettled()
-        self._in_flight = 0
+        self.in_flight = 0
         self._unjudged: list[int] = []
         self._unusable = 0
         self._failures: collections.Counter[int] = collections.Counter()
@@ -36,7 +37,7 @@ class Mutation:
 
     @property
     def promised(self) -> int:
-        return self._in_flight + self.unanswered
+        return self.in_flight + self.unanswered
 
     def at_work(self) -> bool:
         return not self._stopped and bool(self.promised or self._unsent or not self.spent())
@@ -59,17 +60,21 @@ class Mutation:
             ready = ready and not (context.compiling_baselines and self._answered_once)
         else:
             # Nobody is waiting at the other end, so prompts are written last, when they can hold the most.
-            ready = not (room.judging or self._in_flight or context.compiling_baselines)
+            ready = not (room.judging or self.in_flight or self._children.promised or context.compiling_baselines)
             limit = context.spec.parallel_prompts
         # A prompt stays open until its kernel is judged, so that the next one can hold the result.
-        self._unjudged = [child for child in self._unjudged if not context.archive.entry(child).verdict]
+        self._unjudged = [
+            child
+            for child in self._unjudged
+            if not (self._children.is_skipped(child) or context.archive.entry(child).verdict)
+        ]
         limit -= len(self._unjudged)
         while ready and left > 0 and self.promised < limit and not self._stopped and not self.spent():
             self._send(context.dialogue.ask(self._repair() or self._mutate()))
             left -= 1
 
     def _send(self, prompt: Prompt) -> None:
-        self._in_flight += 1
+        self.in_flight += 1
         self._context.spawn(self._converse(prompt))
 
     async def _converse(self, prompt: Prompt) -> None:
@@ -95,7 +100,7 @@ class Mutation:
                 await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
             self._unsent.append(prompt)
         finally:
-            self._in_flight -= 1
+            self.in_flight -= 1
 
     def _settle(self, prompt: Prompt) -> None:
         context = self._context
@@ -105,11 +110,11 @@ class Mutation:
             outcome = parsing.read_kernel(prompt.reply or "", parent, prompt.cut_off)
         except parsing.Unusable as error:
             outcome = str(error)
-        prompt = context.dialogue.settle(prompt, outcome)
+        prompt = context.dialogue.settle(prompt, outcome, hold := self._children.holds)
         self._unusable = 0 if prompt.kernel_id else self._unusable + 1
         if prompt.kernel_id:
             self._unjudged.append(prompt.kernel_id)
-            context.submit(context.archive.entry(prompt.kernel_id))
+            self._children.offer(prompt.kernel_id) if hold else context.submit(context.archive.entry(prompt.kernel_id))
         elif self._unusable >= MAX_UNUSABLE:
             self._stop(f"{MAX_UNUSABLE} replies in a row held no new kernel; the last time, {prompt.fault}")
 

@@ -57,17 +57,20 @@ class Space:
             bisect.insort(self._leaders, (trial.time_ms, position))
             del self._leaders[LEADERS:]
 
-    def ask(self, rng: random.Random) -> dict[str, Value]:
-        """Values that no trial has had. Not for a space that is exhausted."""
-        position = next(position for position in self._candidates(rng) if position not in self._tried)
+    def ask(self, rng: random.Random, cheaply: bool = False) -> dict[str, Value]:
+        """Values that no trial has had. Not for a space that is exhausted.
+
+        `cheaply` is for a forecaster to choose from: near the leaders or anywhere, and not by Optuna.
+        """
+        position = next(position for position in self._candidates(rng, cheaply) if position not in self._tried)
         self._tried.add(position)
         return {name: options[index] for (name, options), index in zip(self._choices.items(), position, strict=True)}
 
-    def _candidates(self, rng: random.Random) -> Iterator[Position]:
-        if self._size > ENUMERATED and self._leaders:
+    def _candidates(self, rng: random.Random, cheaply: bool) -> Iterator[Position]:
+        if self._size > ENUMERATED and self._leaders and not (cheaply and rng.random() < 0.5):
             # Optuna is asked once for each batch of verdicts. So a loop that falls behind asks it less, and catches up.
             informed = RANDOM_TRIALS <= len(self._judged) <= SAMPLED_TRIALS and len(self._judged) > self._studied
-            if informed and rng.random() < 0.6:
+            if (informed := informed and not cheaply) and rng.random() < 0.6:
                 yield from self._sampled(rng)
             yield from self._neighbours(self._leaders[0][1], rng)
             for _ in range(8 if len(self._judged) >= RANDOM_TRIALS and not informed else 0):

@@ -25,6 +25,17 @@ def open_model(settings: Settings) -> Model | None:
     return _open(settings.model, settings.base_url, "OPENAI_API_KEY", settings.reply_timeout, price)
 
 
+def open_forecaster(settings: Settings) -> Model | None:
+    """The forecaster's own model, if it has one: one of `models`, or another at the mutator's endpoint."""
+    if not (name := settings.forecast_model):
+        return None
+    if name in settings.models:
+        return open_offered(settings, name)
+    if settings.max_cost is not None and name not in settings.prices:
+        raise InputError(f"--max-cost needs a price for the forecaster's model {name} too")
+    return _open(name, settings.base_url, "OPENAI_API_KEY", settings.reply_timeout, settings.prices.get(name))
+
+
 def offered_names(settings: Settings) -> list[str]:
     """What a coordinator's callers may choose. The first is the default, if the operator has set `model`."""
     return list(dict.fromkeys([*filter(None, [default_name(settings)]), *settings.models]))

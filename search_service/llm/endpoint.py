@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,7 +33,7 @@ class Endpoint:
         price: Price | None,
         key_variable: str | None = KEY_VARIABLE,
     ) -> None:
-        self.name, self._price, self._key_variable = name, price, key_variable
+        self.name, self.price, self._key_variable = name, price, key_variable
         self._key = os.environ.get(key_variable, "").strip() if key_variable else ""
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{key_variable} holds characters that no key has")
@@ -40,16 +41,25 @@ class Endpoint:
         if not (self._key or base_url):
             raise InputError(f"the model {name} needs {key_variable}, or --base-url for an endpoint without a key")
         self.place = _place(base_url) if base_url else "api.openai.com"
+        self._takes_schemas = True
         # Local endpoints need no key, but the client refuses an empty one.
         self._client = openai.AsyncOpenAI(
             api_key=self._key or "none", base_url=base_url, timeout=timeout, max_retries=RETRIES
         )
 
-    async def ask(self, name: str, prompt: str, wait: bool = True) -> Reply:
+    async def ask(self, name: str, prompt: str, wait: bool = True, schema: Mapping[str, Any] | None = None) -> Reply:
+        shape: Any = openai.omit
+        if schema and self._takes_schemas:
+            shape = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
         try:
             completions = self._client.chat.completions.with_raw_response
-            response = await completions.create(model=self.name, messages=[{"role": "user", "content": prompt}])
+            response = await completions.create(
+                model=self.name, messages=[{"role": "user", "content": prompt}], response_format=shape
+            )
         except openai.APIError as error:
+            if shape is not openai.omit and getattr(error, "status_code", None) in (400, 422, 500, 501):
+                self._takes_schemas = False
+                return await self.ask(name, prompt)
             raise self._classify(error) from None
         # Read loosely: compatible endpoints leave out, or reshape, much of what the client's types promise.
         try:
@@ -62,7 +72,7 @@ class Endpoint:
         cut_off = choice.get("finish_reason") == "length"
         # A key short enough to occur in code by chance is a placeholder.
         text = text.replace(self._key, "[key]") if len(self._key) >= 12 else text
-        return make_reply(self.name, prompt, text, self._price, _usage(body.get("usage")), cut_off)
+        return make_reply(self.name, prompt, text, self.price, _usage(body.get("usage")), cut_off)
 
     async def models(self) -> list[str]:
         try:

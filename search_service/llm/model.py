@@ -1,4 +1,5 @@
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from archive.records import Reply
 from kernelgrove.text import storable
@@ -13,11 +14,15 @@ class Unavailable(Exception):
 
 class Model(Protocol):
     name: str
+    price: Price | None
     can_wait: bool
     """Whether a prompt stays asked after we have gone, as a file does."""
 
-    async def ask(self, name: str, prompt: str, wait: bool) -> Reply | None:
-        """None only if not `wait`. Raises InputError where no request can ever work, as with a wrong key."""
+    async def ask(self, name: str, prompt: str, wait: bool, schema: Mapping[str, Any] | None = None) -> Reply | None:
+        """None only if not `wait`. Raises InputError where no request can ever work, as with a wrong key.
+
+        The reply follows the JSON `schema` if the model can be held to one.
+        """
 
 
 def make_reply(

@@ -1,6 +1,5 @@
 """Fills the prompt templates. What never changes within a search comes first, for providers' caches."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import jinja2
 from archive.records import Entry
 from kernelgrove import Problem
 from kernelgrove.kernel import Language
+from kernelgrove.text import fenced
 from kernelgrove.verdict import BASELINES
 from search_service.units import duration
 from workers.jobs import Vetted
@@ -16,16 +16,10 @@ from workers.jobs import Vetted
 MAX_INCLUDED_CHARACTERS = 20_000
 
 
-def _fenced(text: str, language: str = "") -> str:
-    """In a fence longer than any run of backticks inside, so that quoted text stays quoted."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
 )
-_TEMPLATES.filters.update(fenced=_fenced, duration=duration, oneline=lambda text: " ".join(text.split()))
+_TEMPLATES.filters.update(fenced=fenced, duration=duration, oneline=lambda text: " ".join(text.split()))
 
 
 @dataclass(frozen=True)

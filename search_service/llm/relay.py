@@ -19,13 +19,13 @@ class Relay:
     can_wait = True
 
     def __init__(self, folder: Path, price: Price | None) -> None:
-        self.folder, self._price = folder, price
+        self.folder, self.price = folder, price
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot use {folder} as the relay folder: {error.strerror}") from None
 
-    async def ask(self, name: str, prompt: str, wait: bool) -> Reply | None:
+    async def ask(self, name: str, prompt: str, wait: bool, schema: object = None) -> Reply | None:
         question, answer = self.folder / f"{name}.prompt.md", self.folder / f"{name}.reply.md"
         if not question.exists():
             partial = self.folder / f".{name}.partial"
@@ -45,4 +45,4 @@ class Relay:
             text = read_text(answer, "reply")
         except InputError as error:
             text = f"({error})"  # It holds no kernel, and is sent back as any such reply is.
-        return make_reply(self.name, prompt, text, self._price)
+        return make_reply(self.name, prompt, text, self.price)

@@ -42,13 +42,18 @@ async def search_here(
     observer: Observer,
     stop: asyncio.Event,
     fresh: bool = False,
+    forecaster: Model | None = None,
 ) -> SearchSummary:
     hardware = (await executor.vet()).hardware
     check_language(spec, hardware, model)
     search = StoredSearch(
         id=searches.find_or_create(database, problem, hardware, spec, fresh), problem=problem, spec=spec, priority=0
     )
-    run = Run(Shared(database, search, model, observer, stop), _Here(executor), await _take_lease(database, search))
+    run = Run(
+        Shared(database, search, model, observer, stop, forecaster),
+        _Here(executor),
+        await _take_lease(database, search),
+    )
     await run.run()
     if run.errors:
         raise run.errors[0]

@@ -28,6 +28,8 @@ class Shared:
     observer: Observer
     stop: asyncio.Event
     """Ends the search with the best kernel so far."""
+    forecaster: Model | None = None
+    """In the place of `model`, for forecasts."""
 
 
 class LaneRun:
@@ -53,7 +55,16 @@ class LaneRun:
             self._began = self._clock()
             spec, archive = self._own_spec(vetted.hardware), Archive(shared.database, lane)
             loop = Loop(
-                search.problem, spec, vetted, archive, self._executor, shared.model, observer, self._peers, self.seconds
+                search.problem,
+                spec,
+                vetted,
+                archive,
+                self._executor,
+                shared.model,
+                observer,
+                self._peers,
+                self.seconds,
+                shared.forecaster or shared.model,
             )
             resumed = f", resumed after {loop.evaluations} evaluations" if loop.evaluations else ""
             observer.note(f"Search {search.id}: {search.problem.name} on {lane.hardware}{resumed}")

@@ -19,6 +19,9 @@ from search_service.emitters.seeds import Seeds
 from search_service.emitters.transfer import Peer, Transfer
 from search_service.emitters.tuner import Tuner
 from search_service.llm.model import Model
+from search_service.triage.children import Children
+from search_service.triage.ledger import Ledger
+from search_service.triage.variants import Variants
 from workers.jobs import Executor, Screen, Vetted
 
 MAX_JUDGE_ERRORS = 3
@@ -50,6 +53,7 @@ class Loop:
         observer: Observer,
         peers: Mapping[str, Peer],
         seconds: Callable[[], float],
+        forecaster: Model | None,
     ) -> None:
         self._queue: collections.deque[Entry] = collections.deque()
         self._admitted: set[int] = set()
@@ -61,19 +65,31 @@ class Loop:
         self._looked = 0.0
         self._observer, self._seconds = observer, seconds
         self._warnings: list[str] = []
-        self._elite_ms = archive.elite_ms()
         self.evaluations = sum(count for status, count in archive.statuses().items() if status != "error")
         self.context = context = Context(
             problem, spec, vetted, archive, Dialogue(archive), executor, self._admit, self._spawn, self._warn
         )
+        context.elite_ms = archive.elite_ms()
         self._admit_stored(None)
         self._admit_stored("error")
         languages: tuple[Language, ...] = (spec.language,) if spec.language else vetted.hardware.languages
-        self._mutation = Mutation(context, model, languages) if model else None
-        self._tuner = Tuner(context, model_at_work=self._mutation.at_work if self._mutation else lambda: False)
+        self._ledger = ledger = Ledger(context)
+        held = ledger.store.held()
+        variants = Variants(context, ledger, [kernel for kernel in held if kernel.emitter == "tuner"])
+        forecaster = forecaster if spec.surrogate in ("auto", "llm") else None
+        self._children = Children(context, ledger, [kernel for kernel in held if kernel.emitter != "tuner"], forecaster)
+        self._mutation = Mutation(context, model, languages, self._children) if model else None
+        if mutation := self._mutation:
+            self._children.siblings_coming = lambda: mutation.in_flight > 0
+            # While the model goes on, a skipped kernel gets only evaluations that the clock would leave unused.
+            self._children.idle_time_is_free = lambda: (
+                not mutation.at_work() or self.evaluations / spec.budget.evals < seconds() / 60 / spec.budget.minutes
+            )
+        self._tuner = Tuner(context, mutation.at_work if mutation else lambda: False, variants)
         self._transfer = Transfer(context, peers, seconds)
         # The tuner asks before the model does: a prompt is worth more once its parent is tuned.
-        self._emitters: list[Emitter] = [Seeds(context), self._transfer, self._tuner, *filter(None, [self._mutation])]
+        self._emitters: list[Emitter] = [Seeds(context), self._transfer, self._children, self._tuner]
+        self._emitters += [mutation] if mutation else []
 
     async def run(self, stop: asyncio.Event) -> tuple[State, str]:
         """Until a budget is spent, nothing is left to try, or `stop` is set."""
@@ -101,6 +117,7 @@ class Loop:
                     self._tasks.remove(task)
                     task.result()
         finally:
+            self._ledger.account(now=True)
             for future in (stopped, *self._tasks):
                 future.cancel()
             with contextlib.suppress(Exception):
@@ -110,6 +127,7 @@ class Loop:
         context, capacity = self.context, self.context.executor.capacity
         if time.monotonic() - self._looked > LOOK_SECONDS:
             self._admit_stored(None)
+            self._ledger.account()
         for emitter in self._emitters if evals else ():
             # Kernels past the budget stay in the archive, unjudged, for a run with a larger one.
             left = evals - self.evaluations
@@ -151,14 +169,14 @@ class Loop:
 
     async def _judge(self, entry: Entry) -> None:
         context = self.context
-        job = Screen(source=entry.kernel.source, timeout=context.spec.timeout, elite_ms=self._elite_ms)
+        job = Screen(source=entry.kernel.source, timeout=context.spec.timeout, elite_ms=context.elite_ms)
         verdict = await context.executor.judge(job)
         placement = context.archive.record(entry.id, verdict, "screen")
         self._running -= 1
         self._added -= entry.emitter == ADDED
         self._admitted.remove(entry.id)
         if placement not in ("not better", "failed"):
-            self._elite_ms = context.archive.elite_ms()
+            context.elite_ms = context.archive.elite_ms()
         if verdict.status == "error":
             self._errors, self._last_error = self._errors + 1, verdict.reason
             context.warn(verdict.reason)
@@ -166,12 +184,14 @@ class Loop:
             self._errors, self.evaluations = 0, self.evaluations + 1
         if entry.emitter in ("user", "reference", ADDED) and verdict.status not in ("correct", "error"):
             context.warn(f"the {entry.emitter} kernel was rejected ({verdict.status}): {verdict.reason[:500]}")
-        self._tuner.judged(entry.model_copy(update={"verdict": verdict}))
+        if verdict.status != "error":
+            for follower in (self._tuner, self._ledger):
+                follower.judged(entry.model_copy(update={"verdict": verdict}))
         self._observer.judged(entry, verdict, placement, self.evaluations)
 
     def _ending(self) -> tuple[State, str]:
         if self.evaluations >= self.context.spec.budget.evals:
             return "finished", f"the budget of {self.context.spec.budget.evals} evaluations is spent"
-        if self._mutation and self._mutation.unanswered:
-            return "waiting", f"{self._mutation.unanswered} prompts wait for replies"
+        if unanswered := self._children.unanswered + (self._mutation.unanswered if self._mutation else 0):
+            return "waiting", f"{unanswered} prompts wait for replies"
         return "finished", (self._mutation and self._mutation.spent()) or "nothing is left to try"

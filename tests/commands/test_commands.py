@@ -50,7 +50,9 @@ def test_a_search_with_no_model_starts_from_inductor_and_ends_confirmed(monkeypa
     assert (done.stderr.count("No model chosen"), server.prompts) == (1, [])
     result = json.loads(done.stdout)
     assert (result["state"], result["warnings"], list(result["statuses"])) == ("finished", [], ["correct"])
-    assert result["surrogate"] == {"considered": result["evaluations"], "measured": result["evaluations"], "skipped": 0}
+    assert [result["surrogate"][name] for name in ("considered", "measured", "skipped")] == [
+        result["evaluations"]
+    ] * 2 + [0]
     assert set(result["best"]["speedup"]) == {"eager", "compile", "autotune"}
     assert Kernel(source=Path(result["best"]["path"]).read_text()).fault is None
     with sqlite3.connect("the hôme/archive.sqlite") as db:

@@ -78,7 +78,7 @@ def test_every_search_finishes_and_every_evaluation_counts_once(stack, tmp_path)
         summary, counts = client.wait(search), screenings(client, search)
         assert (summary.state, summary.statuses, summary.best.confirmed) == ("finished", {"correct": evals}, True)
         assert (len(counts), set(counts.values())) == (evals, {1})
-        assert {kernel.id for kernel in client.kernels(search)} == counts.keys()
+        assert {kernel.id for kernel in client.kernels(search) if not kernel.skipped} == counts.keys()
     log = coordinator.log.read_text()
     assert ("a lease has expired" in log, redis.password in log, postgres.password in log) == (True, False, False)
 

@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("environment", sa.JSON(), nullable=True),
         sa.Column("baselines", sa.JSON(), nullable=True),
         sa.Column("best_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("surrogate", sa.JSON(), nullable=True),
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.Column("device_seconds", sa.Double(), nullable=False),
@@ -115,6 +116,7 @@ def upgrade() -> None:
         sa.Column("tuning", sa.JSON(), nullable=False),
         sa.Column("emitter", sa.String(length=32), nullable=False),
         sa.Column("parent_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("skipped", sa.Boolean(), nullable=False),
         sa.Column("verdict_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
         sa.Column("status", sa.String(length=16), nullable=True),
         sa.Column("time_ms", sa.Double(), nullable=True),
@@ -190,3 +192,18 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("verdicts", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_verdicts_lane_id_id"), ["lane_id", "id"], unique=False)
+
+    op.create_table(
+        "forecasts",
+        sa.Column("kernel_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("lane_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("prompt_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("decision", sa.String(length=16), nullable=False),
+        sa.Column("forecast", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(["kernel_id"], ["kernels.id"], name=op.f("fk_forecasts_kernel_id")),
+        sa.ForeignKeyConstraint(["lane_id"], ["lanes.id"], name=op.f("fk_forecasts_lane_id")),
+        sa.ForeignKeyConstraint(["prompt_id"], ["prompts.id"], name=op.f("fk_forecasts_prompt_id")),
+        sa.PrimaryKeyConstraint("kernel_id", name=op.f("pk_forecasts")),
+    )
+    with op.batch_alter_table("forecasts", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_forecasts_lane_id"), ["lane_id"], unique=False)

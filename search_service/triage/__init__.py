@@ -1,0 +1,1 @@
+"""Puts the surrogates between a lane's emitters and its queue."""
