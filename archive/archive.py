@@ -72,9 +72,13 @@ class Archive:
         }
         if added := db.scalar(_ADD[db.dialect.name], row):
             return added, True
-        return db.execute(
-            select(kernels.c.id).filter_by(lane_id=self.lane_id, digest=kernel.digest)
-        ).scalar_one(), False
+        same = (self._ours, kernels.c.digest == kernel.digest)
+        # A variant that was only skipped must not keep the same kernel from being judged when another brings it.
+        revived = update(kernels).where(*same, kernels.c.skipped, kernels.c.emitter == "tuner")
+        revived = revived.values(skipped=False, emitter=emitter, parent_id=parent_id, source=kernel.source)
+        if not skipped and (taken := db.scalar(revived.returning(kernels.c.id))):
+            return taken, True
+        return db.execute(select(kernels.c.id).where(*same)).scalar_one(), False
 
     def record(self, kernel_id: int, verdict: Verdict, stage: Stage) -> Placement:
         """Store a verdict and update the elites and counts, in one transaction. A kernel is screened only once."""

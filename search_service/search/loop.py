@@ -146,6 +146,8 @@ class Loop:
         self._observer.activity(", ".join(doing))
 
     def _admit(self, entry: Entry) -> None:
+        if entry.id in self._admitted:
+            return
         self._admitted.add(entry.id)
         self._added += entry.emitter == ADDED
         (self._queue.appendleft if entry.emitter == ADDED else self._queue.append)(entry)

@@ -16,6 +16,7 @@ from surrogates import llm, policy
 
 MAX_SIBLINGS = 8
 RECALLED = 16
+COMPARED = 24
 REPLY_TOKENS = 150
 
 
@@ -73,30 +74,40 @@ class Children:
 
     def _ask(self, parent: Entry | None, siblings: Sequence[Entry]) -> None:
         context, ids = self._context, [child.id for child in siblings]
-        money = context.spec.budget.model_copy(update={"replies": None})
-        if not (self._model and parent and parent.verdict and parent.verdict.time_ms) or budgets.spent_on_model(
-            money, context.dialogue.use()
-        ):
-            return self._ledger.release(dict.fromkeys(ids, (None, "defer")))
-        elites = context.archive.elites()
+        # Asked first without the prompt, which takes a while to make.
+        text = self._prompt(parent, siblings) if parent and self._worth_asking(0) else None
+        if not (parent and text and self._worth_asking(len(text) / CHARACTERS_PER_TOKEN / len(siblings))):
+            self._ledger.release(dict.fromkeys(ids, (None, "defer")))
+            return
+        prompt = context.dialogue.ask(Question(kind="forecast", parent_id=parent.id, text=text))
+        self._ledger.release(dict.fromkeys(ids, (None, "pending")), prompt.id)
+        self._asked[prompt.id] = ids
+        context.spawn(self._converse(prompt))
+
+    def _worth_asking(self, tokens_each: float) -> bool:
+        spec, ledger = self._context.spec, self._ledger
+        money = spec.budget.model_copy(update={"replies": None})
+        if not self._model or budgets.spent_on_model(money, self._context.dialogue.use()):
+            return False
+        price = self._model.price.input / 1e6 if self._model.price else None
+        pays = policy.llm_pays(tokens_each + REPLY_TOKENS, price, ledger.usual_device_seconds(), spec.device_price)
+        return spec.surrogate == "llm" or (pays and ledger.reputations["llm"].trusted)
+
+    def _prompt(self, parent: Entry, siblings: Sequence[Entry]) -> str | None:
+        """None for a repair, whose parent has no time to compare with."""
+        if not (parent.verdict and parent.verdict.time_ms):
+            return None
+        context = self._context
+        elites, bests = context.archive.elites(), context.archive.family_bests(COMPARED)
         case = llm.Case(
             context.problem.source,
             context.vetted.hardware,
             llm.Known(parent.kernel, parent.verdict),
             [child.kernel for child in siblings],
-            [llm.Known(entry.kernel, entry.verdict) for entry in context.archive.family_bests(24) if entry.verdict],
+            [llm.Known(entry.kernel, entry.verdict) for entry in bests if entry.verdict],
             [elite.verdict.cell.describe() for elite in elites if elite.verdict and elite.verdict.cell],
         )
-        text = llm.prompt(case)
-        tokens = len(text) / CHARACTERS_PER_TOKEN / len(siblings) + REPLY_TOKENS
-        price = self._model.price.input / 1e6 if self._model.price else None
-        pays = policy.llm_pays(tokens, price, self._ledger.usual_device_seconds(), context.spec.device_price)
-        if context.spec.surrogate == "auto" and not (pays and self._ledger.reputations["llm"].trusted):
-            return self._ledger.release(dict.fromkeys(ids, (None, "defer")))
-        prompt = context.dialogue.ask(Question(kind="forecast", parent_id=parent.id, text=text))
-        self._ledger.release(dict.fromkeys(ids, (None, "pending")), prompt.id)
-        self._asked[prompt.id] = ids
-        return context.spawn(self._converse(prompt))
+        return llm.prompt(case)
 
     async def _converse(self, prompt: Prompt) -> None:
         context, ids = self._context, self._asked[prompt.id]

@@ -46,8 +46,9 @@ class Ledger:
 
     def judged(self, entry: Entry) -> None:
         forecast, decision = self._awaited.pop(entry.id, (None, "defer"))
+        self._changed = True
         if forecast and entry.verdict:
-            name, self._changed = forecast.forecaster, True
+            name = forecast.forecaster
             outcome = Outcome(forecast=forecast, decision=decision, time_ms=entry.verdict.time_ms)
             self.reputations[name].add(outcome, self.skipped[name])
             if not self.reputations[name].trusted:

@@ -22,7 +22,7 @@ def as_measured(family: PastFamily) -> Measured:
 
 class Variants:
     def __init__(self, context: Context, ledger: Ledger, held: Sequence[Held]) -> None:
-        self._context, self._ledger, self._held = context, ledger, held
+        self._context, self._ledger, self._held = context, ledger, {kernel.id: kernel for kernel in held}
         self._pools: dict[str, Pool] = {}
         ledger.skipped["learned"] = len(held)
 
@@ -38,17 +38,21 @@ class Variants:
             for trial in context.archive.trials(family):
                 if trial.judged:
                     learned.tell(trial.values, trial.time_ms)
-            skipped = {held.id: held.tuning for held in self._held if held.family == family}
+            skipped = {held.id: held.tuning for held in self._held.values() if held.family == family}
             self._pools[family] = Pool(learned, self._ledger.reputations["learned"], dict(skipped))
         return self._pools[family]
 
     def skipped(self, kernel: Kernel) -> int:
         pool = self._pools.get(kernel.family)
-        return len(pool.skipped) if pool else sum(held.family == kernel.family for held in self._held)
+        return len(pool.skipped) if pool else sum(held.family == kernel.family for held in self._held.values())
 
     def judged(self, entry: Entry) -> None:
+        """It may be one that is still skipped here, if another emitter brought the same."""
+        was_skipped = self._held.pop(entry.id, None) is not None
         if entry.verdict and (pool := self._pools.get(entry.kernel.family)):
             pool.learned.tell(entry.kernel.values, entry.verdict.time_ms)
+            was_skipped = pool.skipped.pop(entry.id, None) is not None
+        self._ledger.skipped["learned"] -= was_skipped
 
     def choose(self, parent: Entry, variants: Sequence[Kernel], count: int, elite_ms: float | None) -> int:
         """Keep these, and queue up to `count` of all that the source has kept. Returns how many."""

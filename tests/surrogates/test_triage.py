@@ -10,7 +10,7 @@ import pytest
 
 from archive import listings, open_database
 from benchmarks.simulated import Simulated
-from kernelgrove import Verdict
+from kernelgrove import Kernel, Verdict
 from kernelgrove.forecast import BINS, bin_of
 from kernelgrove.search import SearchSpec
 from search_service.cli.progress import LiveProgress
@@ -95,6 +95,16 @@ def test_variants_are_filtered_by_default_and_the_skipped_are_kept_for_later(sea
     assert (replayed["variants"], list(replayed["measurements"])) == (400, ["random"])
     (tmp_path / "bad.jsonl").write_text("\n{}\n")
     assert "bad.jsonl, line 2: source: field required" in command(tmp_path, "replay", "bad.jsonl").stderr
+
+
+def test_a_callers_kernel_is_judged_even_if_the_same_variant_was_skipped(search):
+    first = search(starting_kernels=(TUNABLE,), budget={"evals": 12})
+    skipped = next(kernel for kernel in search.kernels(first) if kernel.skipped)
+    own = Kernel(source=TUNABLE).variant(skipped.values).source
+    again = search(starting_kernels=(TUNABLE, own), budget={"evals": 20})
+    kernels = {kernel.id: kernel for kernel in search.kernels(again)}
+    assert (kernels[skipped.id].emitter, kernels[skipped.id].status) == ("user", "correct")
+    assert (again.evaluations, again.surrogate.skipped) == (20, sum(kernel.skipped for kernel in kernels.values()))
 
 
 def test_siblings_share_one_forecast_by_the_cheaper_model_and_the_likeliest_is_measured_first(search, tmp_path):
