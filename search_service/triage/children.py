@@ -17,6 +17,8 @@ from surrogates import llm, policy
 MAX_SIBLINGS = 8
 RECALLED = 16
 COMPARED = 24
+MIN_VERDICTS = 8
+"""Before these, the slow reference alone would say what a measurement costs."""
 REPLY_TOKENS = 150
 
 
@@ -89,9 +91,12 @@ class Children:
         money = spec.budget.model_copy(update={"replies": None})
         if not self._model or budgets.spent_on_model(money, self._context.dialogue.use()):
             return False
+        if spec.surrogate == "llm":
+            return True
+        if sum(self._context.archive.statuses().values()) < MIN_VERDICTS or not ledger.reputations["llm"].trusted:
+            return False
         price = self._model.price.input / 1e6 if self._model.price else None
-        pays = policy.llm_pays(tokens_each + REPLY_TOKENS, price, ledger.usual_device_seconds(), spec.device_price)
-        return spec.surrogate == "llm" or (pays and ledger.reputations["llm"].trusted)
+        return policy.llm_pays(tokens_each + REPLY_TOKENS, price, ledger.usual_device_seconds(), spec.device_price)
 
     def _prompt(self, parent: Entry, siblings: Sequence[Entry]) -> str | None:
         """None for a repair, whose parent has no time to compare with."""

@@ -134,11 +134,13 @@ def test_a_forecast_that_fails_defers_to_the_device(search, answer):
     assert isinstance(answer, str) or server.formats[-1] is None
 
 
-@pytest.mark.parametrize(("seconds", "asks"), [(0.1, False), (100, True)])
-def test_auto_asks_a_model_only_where_measuring_costs_more(search, seconds, asks):
+@pytest.mark.parametrize(("seconds", "known", "asks"), [(0.1, 8, False), (100, 8, True), (100, 2, False)])
+def test_auto_asks_a_model_only_where_measuring_is_known_to_cost_more(search, seconds, known, asks):
+    starts = tuple(kernel(top=f"MS = {10 + number}") for number in range(known))
+    search(None, seconds, starting_kernels=starts)
     with scripted_server(model_that(forecast)) as server:
         summary = search({"model": "m", "base_url": server.url}, seconds, budget={"replies": 4})
-    assert (summary.surrogate.tokens > 0, summary.evaluations) == (asks, 5)
+    assert (summary.surrogate.tokens > 0, summary.evaluations) == (asks, known + 5)
 
 
 def test_through_the_relay_a_forecast_is_waited_for(search, tmp_path):
