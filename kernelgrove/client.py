@@ -15,6 +15,7 @@ from kernelgrove.requests import CheckRequest, KernelRequest, Request, ResumeReq
 from kernelgrove.search import ACTIVE, Budget, SearchSummary, State
 from kernelgrove.service import (
     DEFAULT_PORT,
+    LOOPBACK,
     Check,
     Judged,
     KernelDetail,
@@ -57,7 +58,7 @@ class Client:
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=httpx2.Timeout(timeout, connect=5),
             # A proxy for the internet must not be sent what is meant for this host.
-            trust_env=parts.hostname not in ("127.0.0.1", "localhost", "::1"),
+            trust_env=parts.hostname not in LOOPBACK,
         )
 
     def __enter__(self) -> Self:

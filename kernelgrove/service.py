@@ -11,6 +11,7 @@ from kernelgrove.search import State
 from kernelgrove.verdict import Cell, Status, Verdict
 
 DEFAULT_PORT = 8420
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 Role = Literal["viewer", "submitter", "worker", "admin"]
 WorkerState = Literal["ready", "checking", "unfit", "draining", "lost"]
 Item = TypeVar("Item")

@@ -1,5 +1,5 @@
 import hashlib
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Header, Path, Query, Response
 
@@ -9,7 +9,7 @@ from kernelgrove import InputError, Kernel, SearchSummary
 from kernelgrove.hardware import HardwareClass
 from kernelgrove.requests import KernelRequest, ResumeRequest, SearchRequest
 from kernelgrove.search import State
-from kernelgrove.service import KernelDetail, KernelSummary, Page
+from kernelgrove.service import KernelDetail, KernelSummary, Page, Token
 from kernelgrove.verdict import Status
 from search_service.api.routing import MAX_ID, Cursor, Name, Service, Submitter, Viewer, new_router, require_owner
 from search_service.coordinator import admission
@@ -60,16 +60,17 @@ def get_search(_: Viewer, service: Service, search_id: Name) -> SearchSummary:
 @router.post("/searches/{search_id}/cancel")
 def cancel_search(caller: Submitter, service: Service, search_id: Name) -> SearchSummary:
     """Stop at once. All that was measured is kept."""
-    require_owner(caller, summaries.one(service.database, search_id).submitter)
-    searches.halt(service.database, search_id, "cancelled", caller.name)
-    service.halt(search_id)
-    return summaries.one(service.database, search_id)
+    return _halt(caller, service, search_id, "cancelled")
 
 
 @router.post("/searches/{search_id}/pause")
 def pause_search(caller: Submitter, service: Service, search_id: Name) -> SearchSummary:
+    return _halt(caller, service, search_id, "paused")
+
+
+def _halt(caller: Token, service: Service, search_id: str, state: Literal["paused", "cancelled"]) -> SearchSummary:
     require_owner(caller, summaries.one(service.database, search_id).submitter)
-    searches.halt(service.database, search_id, "paused", caller.name)
+    searches.halt(service.database, search_id, state, caller.name)
     service.halt(search_id)
     return summaries.one(service.database, search_id)
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import typer
 
 from kernelgrove import SearchSummary
+from kernelgrove.service import LOOPBACK
 from search_service.cli import output, results
 from search_service.settings import Settings, home_token, revealed
 from search_service.units import duration
@@ -19,7 +20,7 @@ def address(settings: Settings) -> tuple[str, str | None]:
     """The URL and the token. The home's own token goes only to this host."""
     url = settings.url or f"http://127.0.0.1:{settings.port}"
     try:
-        here = urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+        here = urlsplit(url).hostname in LOOPBACK
     except ValueError:
         here = False
     return url, revealed(settings.token) or (home_token(settings.home) if here else None)

@@ -122,13 +122,13 @@ class Dispatcher:
 
     def workers(self) -> list[Worker]:
         with self._lock:
-            offset = time.time() - self._clock()
+            offset, queued = time.time() - self._clock(), self.queued()
             return [
                 Worker(
                     **dict(matching.shown(member)),
                     id=member.id,
                     running=len(member.held),
-                    queued=self.queued().get(member.hardware, 0),
+                    queued=queued.get(member.hardware, 0),
                     done=member.done,
                     seen=member.seen + offset,
                 )

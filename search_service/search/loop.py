@@ -2,7 +2,6 @@
 
 import asyncio
 import collections
-import contextlib
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol
@@ -120,8 +119,7 @@ class Loop:
             self._ledger.account(now=True)
             for future in (stopped, *self._tasks):
                 future.cancel()
-            with contextlib.suppress(Exception):
-                await asyncio.gather(stopped, *self._tasks, return_exceptions=True)
+            await asyncio.gather(stopped, *self._tasks, return_exceptions=True)
 
     def _step(self, evals: int) -> None:
         context, capacity = self.context, self.context.executor.capacity
@@ -187,8 +185,9 @@ class Loop:
         if entry.emitter in ("user", "reference", ADDED) and verdict.status not in ("correct", "error"):
             context.warn(f"the {entry.emitter} kernel was rejected ({verdict.status}): {verdict.reason[:500]}")
         if verdict.status != "error":
-            for follower in (self._tuner, self._ledger):
-                follower.judged(entry.model_copy(update={"verdict": verdict}))
+            judged = entry.model_copy(update={"verdict": verdict})
+            self._tuner.judged(judged)
+            self._ledger.judged(judged)
         self._observer.judged(entry, verdict, placement, self.evaluations)
 
     def _ending(self) -> tuple[State, str]:

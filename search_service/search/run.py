@@ -49,7 +49,7 @@ class Run:
         try:
             while self._lease.renew():
                 found = self._tick()
-                if not self._tasks and not any(lane.state in ACTIVE and self._is_open(lane) for lane in found):
+                if not self._tasks and not any(map(self._is_open, found)):
                     ending = _outcome(found)
                     break
                 await self._pause()
