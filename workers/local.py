@@ -239,4 +239,6 @@ def judge_environment() -> dict[str, str]:
         "KMP_BLOCKTIME": "0",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # A tensor that is cut from a larger cached block keeps all of that block from other processes.
+        "PYTORCH_ALLOC_CONF": "max_split_size_mb:1024",
     }

@@ -1,10 +1,14 @@
 """What problems may be like: those that are refused, and those on which an honest kernel must pass."""
 
+import asyncio
+import re
+
 import pytest
 
 from kernelgrove import InputError, Kernel, Problem
 from kernelgrove.problem import ToleranceRule
 from tests.judging import EXAMPLES, ROOT, changed, judge_of, kernel, problem
+from workers.jobs import Screen
 
 
 @pytest.mark.parametrize(
@@ -120,6 +124,22 @@ def test_the_truth_is_made_in_slices_where_float64_does_not_fit(home):
         judge_of(problem(changed(forward, "cumsum(1)", "softmax(0)")), home),
     ):
         pass
+
+
+def test_where_memory_is_tight_no_first_call_runs_beside_other_work(home):
+    tight = problem(top="import workers.judge.bench\nworkers.judge.bench.ROOMY_COPIES = float('inf')")
+    telling = kernel(
+        "began = time.time()\ntime.sleep(1)\nraise ValueError(f'<{began} {time.time()}>')", top="import time"
+    )
+
+    async def both(executor):
+        return await asyncio.gather(*(executor.judge(Screen(source=telling)) for _ in range(2)))
+
+    with judge_of(tight, home, runners=2) as judge:
+        spans = [re.search(r"<([\d.]+) ([\d.]+)>", one.reason).groups() for one in judge.run(both(judge.executor))]
+        earlier, later = sorted(tuple(map(float, span)) for span in spans)
+        assert earlier[1] <= later[0]
+        assert judge.confirm(kernel()).speedup.keys() == {"eager"}
 
 
 def test_a_reference_without_a_float64_form_is_its_own_truth(home):

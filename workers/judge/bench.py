@@ -26,6 +26,8 @@ GIB = 1 << 30
 MAX_RUNNERS = 32
 MAX_BATCH = 8
 CONTEXT_BYTES = GIB
+ROOMY_COPIES = 30
+"""Memory is tight where fewer copies of the problem's tensors fit."""
 
 
 class Bench:
@@ -55,6 +57,10 @@ class Bench:
 
         return self._thread.submit(locked).result()
 
+    def between_turns(self, work: Callable[[], Result]) -> Result:
+        """For work that needs memory but no quiet. Where memory is tight, a turn may take all that is free."""
+        return self._thread.submit(work).result() if self._tight else work()
+
     def relieve(self) -> None:
         if self._tight:
             self.device.trim()
@@ -80,7 +86,7 @@ class Bench:
         )
         self.batch = max(min(MAX_BATCH, int(0.03 * free / layout.size)), 1) if self.gated else 1
         """Calls in one round, when the judge's clock is to bound a short kernel."""
-        self._tight = 30 * layout.size > free
+        self._tight = ROOMY_COPIES * layout.size > free
         host = resources.free_memory()
         self.runner_bytes = min(int(0.75 * host), 32 * GIB if queued else 4 * GIB + 16 * layout.size)
         self.task = Task(

@@ -60,7 +60,8 @@ class Contender:
         self.loads += 1
         self.interpreted = self.runner.ask(order, self.allowance).interpreted
         loading = self.allowance.spent
-        reply = self.runner.ask(Call(arguments=(draw.inputs.skeleton,)), self.allowance)
+        first = Call(arguments=(draw.inputs.skeleton,))
+        reply = self.bench.between_turns(lambda: self.runner.ask(first, self.allowance))
         first_call = self.allowance.spent - loading
         self._call_limit, self._patience = 10 + 20 * first_call, min(first_call, MAX_PATIENCE_SECONDS)
         return draw, reply

@@ -43,6 +43,8 @@ def examine(
 ) -> Examined:
     """Raises a Fault for a kernel that fails. `fresh` takes new seeds, not the pool's."""
     bench = contender.bench
+    if bench.task.tight_memory:
+        overhead()  # It deals draws of its own, and there may be no room for them beside the kernel's.
     first = [contender.load(Load(what="kernel", source=source), timeout)]
     overhead_ms = overhead()
 
