@@ -7,6 +7,7 @@ without the host's time. `host` is what a call takes to return, beside the very 
 """
 
 import argparse
+import fcntl
 import importlib
 import random
 import statistics
@@ -27,7 +28,7 @@ from search_service.cli import results
 from search_service.export import contents
 from search_service.settings import load_settings
 from workers.devices import Device, open_device
-from workers.devices.detection import choose_device
+from workers.devices.detection import choose_device, device_lock
 
 ROUNDS, BURST = 200, 10
 Call = Callable[[], object]
@@ -83,7 +84,8 @@ def main(options: argparse.Namespace, folder: Path) -> None:
     search, problem = summaries.one(database, options.search), searches.load(database, options.search).problem
     results.write_files(folder, export.package(database, search.id, "exported", "pip")[1])
     sys.path.insert(0, str(folder))
-    package, device = importlib.import_module("exported"), open_device(choose_device(options.device))
+    package, device = importlib.import_module("exported"), open_device(where := choose_device(options.device))
+    fcntl.flock(device_lock(where), fcntl.LOCK_EX)
     print(
         f"{device.describe().name}: {len({row.kernel_id for one in search.dispatch for row in one.rows}) or 1} kernels"
     )

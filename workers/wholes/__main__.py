@@ -1,4 +1,3 @@
-import fcntl
 import sys
 from pathlib import Path
 
@@ -15,8 +14,7 @@ answer, order = Path(sys.argv[1]), Order.model_validate_json(sys.stdin.read())
 try:
     name = choose_device(order.device)
     torch.set_grad_enabled(False)
-    fcntl.flock(device_lock(name), fcntl.LOCK_EX)
-    whole = Whole(order, open_device(name))
+    whole = Whole(order, open_device(name), device_lock(name))
     result = surveying.survey(whole, order) if order.task == "survey" else comparing.compare(whole, order)
     answer.write_text(result.model_dump_json(), encoding="utf-8")
 except InputError as error:

@@ -36,7 +36,8 @@ def compare(whole: Whole, order: Order) -> Comparison:
     rivals: dict[str, Callable[..., Any]] = {"eager": model, OURS: swapped}
     for name, module in ((COMPILED, model), (BOTH, swapped)) if order.compiled else ():
         try:
-            result = (call := torch.compile(module, dynamic=False))(*whole.inputs())
+            with whole.compiling():
+                result = (call := torch.compile(module, dynamic=False))(*whole.inputs())
             rivals[name] = call
         except Exception as error:
             notes.append(f"`{name}` failed and is left out: {type(error).__name__}: {str(error)[:300]}")

@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,10 +19,11 @@ from workers.devices import Device
 
 
 class Whole:
-    """The model and one set of inputs, the same in every run."""
+    """The model and one set of inputs, the same in every run. Judges wait for the device while it lives."""
 
-    def __init__(self, order: Order, device: Device) -> None:
-        self.device, self._file = device, order.path.name
+    def __init__(self, order: Order, device: Device, lock: int) -> None:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        self.device, self._file, self._lock = device, order.path.name, lock
         module = sys.modules["_model"] = ModuleType("_model")
         module.__file__ = str(order.path)
         sys.path.append(str(order.path.parent))
@@ -46,6 +48,17 @@ class Whole:
             yield
         except Exception as error:
             raise InputError(f"it raised {models.explain(error, self._file, lines=1)}") from error
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """That takes minutes, in which judges may have a GPU. On a CPU it would disturb them."""
+        if self.device.queued:
+            self.device.trim()
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
 
     def inputs(self) -> Any:
         """Copies, which the model may change."""
