@@ -40,11 +40,20 @@ class Work(OperatorMode):
             from torch.utils.flop_counter import flop_registry
 
             if count := flop_registry.get(func.overloadpacket):
-                self.matrix[touched[0].dtype] += count(*args, **kwargs, out_val=result)
+                self.matrix[touched[0].dtype] += count(*_with_all_heads(func, args), **kwargs, out_val=result)
                 return result
         if touched and not func.is_view and "copy" not in func.__name__:
             self.other += max(tensor.numel() for tensor in touched)
         return result
+
+
+def _with_all_heads(func: Any, args: Sequence[Any]) -> list[Any]:
+    """torch 2.11 refuses to count attention whose heads share keys."""
+    named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
+    if "scaled_dot_product" in func.__name__:
+        for name in ("key", "value"):
+            named[name] = named[name][:, :1].expand(-1, named["query"].shape[1], -1, -1)
+    return list(named.values())
 
 
 def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations) -> Roofline:
