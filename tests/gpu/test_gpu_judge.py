@@ -182,3 +182,20 @@ def test_the_fused_comparison_agrees_with_the_plain_one(count):
         value[-1] = last
         fused, plain = (errors.measure(value.to(device), truth.to(device), yardstick) for device in ("cuda", "cpu"))
         assert dataclasses.astuple(fused) == pytest.approx(dataclasses.astuple(plain), rel=1e-4)
+
+
+def test_where_memory_is_tight_the_judge_caches_none_while_a_runner_works(home):
+    watch = """
+        from workers.judge import bench, runners, vetting
+        from workers.runner.messages import Call
+
+        def send(runner, order, descriptors=(), send=runners.Runner.send):
+            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            assert cached < 1 << 30 or not isinstance(order, Call), cached
+            send(runner, order, descriptors)
+
+        runners.Runner.send, bench.ROOMY_COPIES, vetting.POOL_SHARE = send, float("inf"), 0
+    """
+    with judge_of(problem("return 2 * x", "torch.randn(1 << 28)", top=watch), home, "cuda", runners=1) as judge:
+        verdict = judge.screen(kernel("return 2 * x"))
+    assert verdict.status == "correct", verdict.reason

@@ -103,6 +103,7 @@ class Trusted:
     def _extract(self, contender: Contender) -> Reply:
         def work() -> Reply:
             draw = self.bench.pool.after(-1)
+            self.bench.relieve()
             self._arena.reveal([draw])
             self.bench.device.synchronize()
             return contender.runner.ask(ExtractSeed(arguments=draw.inputs.skeleton), Allowance(COMPILE_SECONDS))

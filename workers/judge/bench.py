@@ -62,6 +62,7 @@ class Bench:
         return self._thread.submit(work).result() if self._tight else work()
 
     def relieve(self) -> None:
+        """Making a draw leaves several copies in the allocator's cache. A runner allocates as soon as it is asked."""
         if self._tight:
             self.device.trim()
 

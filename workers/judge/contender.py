@@ -81,6 +81,7 @@ class Contender:
 
     def call_guarded(self, draw: Draw) -> None:
         """One untimed call, on poisoned buffers with guard bands. Like all that follow, only in a turn."""
+        self.bench.relieve()
         self._reveal([draw])
         reply = self.step(Call(arguments=(draw.inputs.skeleton,), guarded=True))
         self.check([draw], reply)
@@ -91,6 +92,7 @@ class Contender:
 
         Where its tensors lie changes a GPU kernel's time by up to 1%. Rounds with a rising `placement` sample that.
         """
+        self.bench.relieve()
         arguments = tuple(draw.inputs.skeleton for draw in draws)
         if self.bench.gated:
             slots = 1 if placement is None else self.arena.layout.slots
@@ -135,7 +137,6 @@ class Contender:
         return reply, 1e3 * (time.perf_counter() - began)
 
     def _reveal(self, draws: Sequence[Draw], first_slot: int = 0, flush: bool = False) -> None:
-        self.bench.relieve()
         self._host_ran_ahead = False
         self.arena.reveal(draws, first_slot)
         if flush:
