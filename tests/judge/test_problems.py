@@ -1,13 +1,18 @@
 """What problems may be like: those that are refused, and those on which an honest kernel must pass."""
 
 import asyncio
+import fcntl
+import os
 import re
+import threading
+import time
 
 import pytest
 
 from kernelgrove import InputError, Kernel, Problem
 from kernelgrove.problem import ToleranceRule
 from tests.judging import EXAMPLES, ROOT, changed, judge_of, kernel, problem
+from workers.devices.detection import device_lock
 from workers.jobs import Screen
 
 
@@ -140,6 +145,16 @@ def test_where_memory_is_tight_no_first_call_runs_beside_other_work(home):
         earlier, later = sorted(tuple(map(float, span)) for span in spans)
         assert earlier[1] <= later[0]
         assert judge.confirm(kernel()).speedup.keys() == {"eager"}
+
+
+def test_a_judge_waits_while_another_has_the_device(home):
+    with judge_of(problem(), home) as judge:
+        assert judge.screen(kernel()).status == "correct"
+        fcntl.flock(other := device_lock("cpu"), fcntl.LOCK_EX)
+        held_until = time.time() + 2
+        threading.Timer(2, os.close, [other]).start()
+        verdict = judge.screen(kernel("raise ValueError(f'<{time.time()}>')", top="import time"))
+    assert float(re.search(r"<([\d.]+)>", verdict.reason)[1]) >= held_until
 
 
 def test_a_reference_without_a_float64_form_is_its_own_truth(home):
