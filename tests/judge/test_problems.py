@@ -172,6 +172,30 @@ def test_tritons_interpreter_checks_and_gives_no_time(home):
         assert judge.screen(changed(source, "total, offsets < count", "total, offsets < count - 1")).status == "wrong"
 
 
+def test_the_interpreter_has_libdevice_and_loops_to_a_bound_that_is_an_argument(home):
+    top = """
+    import triton
+    import triton.language as tl
+    from triton.language.extra import libdevice
+    from triton.language.extra.libdevice import rsqrt
+
+    @triton.jit
+    def run(x_ptr, out_ptr, count, scale):
+        for start in range(0, count, 64):
+            offsets = start + tl.arange(0, 64)
+            x = tl.load(x_ptr + offsets, offsets < count)
+            value = libdevice.pow(libdevice.tanh(x), 2.0) * rsqrt(scale)
+            tl.store(out_ptr + offsets, tl.where(libdevice.isnan(x), 0.0, value), offsets < count)
+    """
+    source = kernel("out = torch.empty_like(x)\nrun[(1,)](x, out, len(x), 4.0)\nreturn out", top=top)
+    with judge_of(problem("return x.tanh() ** 2 / 2", "torch.randn(200)"), home) as judge:
+        verdict = judge.screen(source)
+        assert verdict.status == "correct", verdict.reason
+        assert judge.screen(changed(source, "tanh(x)", "erf(x)")).status == "wrong"
+        assert "has no libdevice.j0" in judge.screen(changed(source, "tanh(x)", "j0(x)")).reason
+        assert "takes no fp16" in judge.screen(changed(source, "tanh(x)", "tanh(x.to(tl.float16))")).reason
+
+
 def test_load_inline_works_and_counts_as_own_code(home):
     top = '''
     from torch.utils.cpp_extension import load_inline

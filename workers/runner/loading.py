@@ -15,7 +15,7 @@ import torch
 from kernelgrove import Kernel
 from kernelgrove.runtime import host, modules
 from workers import gradients, models
-from workers.runner import inductor
+from workers.runner import inductor, interpreter
 from workers.runner.messages import Fault, Task
 
 COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
@@ -35,11 +35,11 @@ def is_interpreted(source: str, device: torch.device) -> bool:
 
 
 def load_kernel(source: str, arguments: list[Any], task: Task, weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
-    if is_interpreted(source, torch.device(task.device)):
-        os.environ["TRITON_INTERPRET"] = "1"
     if "cpp_extension" in source:
         _allow_spaces_in_torchs_path()
     try:
+        if is_interpreted(source, torch.device(task.device)):
+            interpreter.prepare()
         module = models.run_file(next_kernel_file(), source)
     except Exception as error:
         raise Fault("compile_error", models.explain(error, "kernel.py", lines=40)) from None
