@@ -11,7 +11,7 @@ from kernelgrove.verdict import Launch, Profile
 from workers import rewrites
 from workers.devices import Device
 from workers.jobs import Roofline
-from workers.models import Declarations, OperatorMode
+from workers.models import Declarations, OperatorMode, named_arguments
 
 BOUND_SHARE = 0.5
 """Below this share of both ceilings, a kernel is bound by neither."""
@@ -47,13 +47,14 @@ class Work(OperatorMode):
         return result
 
 
-def _with_all_heads(func: Any, args: Sequence[Any]) -> list[Any]:
+def _with_all_heads(func: Any, args: Sequence[Any]) -> Sequence[Any]:
     """torch 2.11 refuses to count attention whose heads share keys."""
-    named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
-    if "scaled_dot_product" in func.__name__:
-        for name in ("key", "value"):
-            named[name] = named[name][:, :1].expand(-1, named["query"].shape[1], -1, -1)
-    return list(named.values())
+    if "scaled_dot_product" not in func.__name__:
+        return args
+    named = named_arguments(func, args, {})
+    for name in ("key", "value"):
+        named[name] = named[name][:, :1].expand(-1, named["query"].shape[1], -1, -1)
+    return list(named.values())[: len(args)]
 
 
 def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations) -> Roofline:
