@@ -31,13 +31,19 @@ def template(name: str, /, **values: object) -> str:
 
 async def slowed(executor: LocalExecutor, source: str, tokens: int, slowdown: float) -> str:
     """The same kernel, with as many rows done twice as cost that much in the same rounds."""
-    rows, calibrations = slowdown * tokens, 14 if executor.device == "cpu" else 4
+    rows, calibrations = max(slowdown * tokens, 1), 14 if executor.device == "cpu" else 4
 
     def planted() -> str:
-        return source + template("slowed", rows=max(round(rows), 1))
+        if executor.device == "cpu":
+            return source + template("slowed", rows=round(rows))
+        # In the same launch, since a second one alone costs 9% at 4,096 tokens.
+        wrapping = source.replace("tl.program_id(0)", f"tl.program_id(0) % {tokens}")
+        return wrapping.replace("len(x) // ROWS", f"len(x) + {round(rows)}")
 
     async def measured() -> float:
         verdict = await executor.judge(Confirm(source=source, baselines=(), rivals={"planted": planted()}))
+        if "planted" not in verdict.speedup:
+            raise SystemExit(f"a kernel failed its confirmation: {verdict.reason or verdict.notes}")
         return verdict.speedup["planted"] - 1
 
     for step in range(1, calibrations + 1):
@@ -56,13 +62,18 @@ async def main(options: argparse.Namespace, home: Path) -> None:
         usual: list[Sequence[Verdict]] = [[await executor.judge(Confirm(source=source))] for _ in range(SCHEDULES)]
     threshold = assessment.usual_threshold(hardware.name)
     found: dict[str, list[Assessment]] = {source: [], planted: []}
+    slots = asyncio.Semaphore(1 if options.device == "cpu" else 3)  # A runner starts while another has the GPU.
+
+    async def fire(executor: LocalExecutor, night: int, schedule: int) -> None:
+        async with slots:
+            for kernel in (planted, source) if (night - schedule) % (UNCHANGED // PLANTED) == 0 else (source,):
+                confirm = functools.partial(executor.judge, Confirm(source=kernel))
+                found[kernel].append(latest := await assessment.examine(confirm, usual[schedule], threshold))
+            usual[schedule] = assessment.next_usual(usual[schedule], latest)
+
     for night in range(UNCHANGED):
         async with LocalExecutor(problem, home, options.device) as executor:  # Each night has a new judge.
-            for schedule in range(SCHEDULES):
-                for kernel in (planted, source) if (night - schedule) % (UNCHANGED // PLANTED) == 0 else (source,):
-                    confirm = functools.partial(executor.judge, Confirm(source=kernel))
-                    found[kernel].append(await assessment.examine(confirm, usual[schedule], threshold))
-                usual[schedule] = assessment.next_usual(usual[schedule], found[source][-1])
+            await asyncio.gather(*(fire(executor, night, schedule) for schedule in range(SCHEDULES)))
         print(f"night {night + 1}: " + "; ".join(_counts(some) for some in found.values()), flush=True)
     print(f"{hardware.name}, {hardware.versions}, threshold {threshold:.1%}")
     for name, some in zip(("unchanged", "planted"), found.values(), strict=True):
