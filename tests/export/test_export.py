@@ -59,6 +59,11 @@ class ModelNew(torch.nn.Module):
         library.run(x, total, self.scale, y := torch.empty_like(x))
         return {"y": y, "x": x.clone()}
 '''
+HOOKED = changed(
+    changed(LIVE, '{"y": y, "x": x.clone()}', '{"y": -y, "x": x.clone()}'),
+    "torch.randn(width))",
+    'torch.randn(width))\n        self.register_forward_hook(lambda _, given, out: out | {"y": -out["y"]})',
+)
 PACKED = changed(LIVE, "self.scale, y :=", 'vars(self).setdefault("packed", self.scale.clone()), y :=')
 
 
@@ -78,8 +83,9 @@ def folder(tmp_path_factory):
 def coordinator(folder):
     with services.Coordinator(folder) as coordinator:
         client, fields = coordinator.client, {"budget": {"evals": 1}, "baselines": ("eager",), "disable": ("all",)}
-        searches = [client.submit(SearchRequest(problem=PROBLEM, kernels=(one,), **fields)) for one in (LIVE, PACKED)]
-        coordinator.live, coordinator.packed = (client.wait(search.id).id for search in searches)
+        kernels = (LIVE, PACKED, HOOKED)
+        searches = [client.submit(SearchRequest(problem=PROBLEM, kernels=(one,), **fields)) for one in kernels]
+        coordinator.live, coordinator.packed, coordinator.hooked = (client.wait(search.id).id for search in searches)
         yield coordinator
 
 
@@ -110,6 +116,16 @@ torch.testing.assert_close(ours(*inputs), problem.Model.forward(ours, *inputs))"
     done = bare(folder, "-c", script, CXX="false")
     assert (done.returncode, "FallbackWarning" in done.stderr, "CompileError" in done.stderr) == (0, True, True)
     assert "is not empty" in export(folder, coordinator.live, "--out", "package", home=coordinator.home).stderr
+
+
+def test_a_kernel_keeps_its_own_hooks(folder, coordinator):
+    export(folder, coordinator.hooked, "--out", "hooks", "--name", "hooked", home=coordinator.home).check_returncode()
+    script = """import hooked, problem, torch
+ours, inputs = hooked.ModelNew(64).requires_grad_(False), problem.get_inputs()
+torch.testing.assert_close(ours(*inputs), problem.Model.forward(ours, *inputs))
+print(*hooked.calls)"""
+    done = bare(folder, "-c", script, PYTHONPATH=str(folder / "hooks"))
+    assert done.stdout == "kernel\n", done.stderr[-3000:]
 
 
 def test_the_kernels_library_loads_one_that_repacks_its_weights(folder, coordinator):

@@ -1,5 +1,6 @@
 """What a user does with an exported package. It runs where Kernelgrove is not installed, and fails by an assertion."""
 
+import contextlib
 import copy
 import pickle
 import sys
@@ -42,6 +43,21 @@ with torch.no_grad():
     assert goes(torch.randn(32, 64).double()) == "another dtype"
     assert goes(torch.randn(32 * 64 + 1)[1:].view(32, 64)) == "a tensor that is not aligned"
     assert goes(shift=2.0) == "other arguments"
+    scale = fast.scale.data
+    for data, cause in (
+        (torch.cat([scale[:1], scale])[1:], "a tensor that is not aligned"),
+        (scale.repeat_interleave(2)[::2], "other strides"),
+        (scale[None], "another shape"),
+        (scale.half(), "another dtype"),
+        (scale, "kernel"),
+    ):
+        fast.scale.data = data
+        assert goes(theirs=lambda *given: Model.forward(fast, *given)) == cause
+    for odd in (x.to_sparse(), x.to_sparse_csr(), torch.nested.as_nested_tensor(x)):
+        before = package.calls.copy()
+        with contextlib.suppress(RuntimeError):  # The reference's own.
+            fast(odd, x.clone(), 0.5)
+        assert list(package.calls - before) == ["other arguments"]
     batch = torch.randn(2, 32, 64)
     torch.testing.assert_close(*(torch.vmap(lambda x, m=m: m(x, x.clone(), 0.5))(batch) for m in (fast, reference)))
     with torch.autocast("cpu"):

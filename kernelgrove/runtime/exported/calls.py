@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 
+from kernelgrove.runtime.exported.passes import ALIGNMENT
 from kernelgrove.runtime.nesting import Skeleton
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 SIMPLE = (type(None), bool, int, float, str, torch.dtype)
+Known = tuple[tuple[str, ...], str, torch.Size, tuple[int, ...], torch.dtype, torch.device]
+"""A weight's owners and name, and what a kernel relies on. A plain tuple unpacks fastest."""
 
 
 def gather(skeleton: Skeleton, value: Any, found: list[torch.Tensor]) -> bool:
@@ -38,16 +41,20 @@ def gather_all(skeletons: Sequence[Skeleton], values: Any, found: list[torch.Ten
 
 
 def is_plain(value: Any) -> bool:
-    return type(value) in PLAIN or (torch.compiler.is_compiling() and isinstance(value, torch.Tensor))
+    of_kind = type(value) in PLAIN or (torch.compiler.is_compiling() and isinstance(value, torch.Tensor))
+    return of_kind and value.layout == torch.strided and not value.is_nested
 
 
 def key_of(values: Iterable[Any], found: list[torch.Tensor]) -> tuple[Any, ...]:
     """Equal for calls that one kernel may serve alike. A value of any other kind makes it equal to none."""
     key: list[Any] = []
     for value in values:
-        if (kind := type(value)) in PLAIN and value.layout is torch.strided and not value.is_nested:
+        if (kind := type(value)) in PLAIN:
             found.append(value)
-            key += (value.shape, value.stride(), value.dtype, value.device)
+            try:
+                key += (value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % ALIGNMENT)
+            except RuntimeError:  # It is sparse, nested or under vmap. To ask first would slow every call.
+                key.append(object())
         elif kind in SIMPLE:
             key += (kind, value)
         elif kind is tuple or kind is list:
@@ -65,15 +72,24 @@ def weight(module: Any, path: Sequence[str]) -> Any:
     return module
 
 
-def weights_quickly(module: Any, paths: Sequence[tuple[Sequence[str], str]]) -> list[Any]:
-    """A module's own `__getattr__` takes about a microsecond for each step."""
+def known(path: Sequence[str], weight: torch.Tensor) -> Known:
+    return tuple(path[:-1]), path[-1], weight.shape, weight.stride(), weight.dtype, weight.device
+
+
+def weights_like(module: Any, earlier: Sequence[Known]) -> list[torch.Tensor] | None:
+    """None unless all are like the earlier ones. A module's own `__getattr__` would take a microsecond a step."""
     found = []
-    for owners, name in paths:
-        owner = module
-        try:
+    try:
+        for owners, name, shape, strides, dtype, device in earlier:
+            owner = module
             for step in owners:
                 owner = owner._modules[step]
-            found.append(owner._parameters[name] if name in owner._parameters else getattr(owner, name))
-        except (KeyError, AttributeError):
-            found.append(None)
+            one = owner._parameters[name] if name in owner._parameters else getattr(owner, name)
+            if type(one) not in PLAIN or one.data_ptr() % ALIGNMENT or one.dtype is not dtype:
+                return None
+            if one.shape != shape or one.stride() != strides or one.device != device:
+                return None
+            found.append(one)
+    except (KeyError, AttributeError, RuntimeError):
+        return None
     return found

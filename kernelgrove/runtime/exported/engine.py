@@ -26,10 +26,11 @@ class Engine:
         self._packed: dict[tuple[int, ...], tuple[tuple[int, ...], torch.nn.Module]] = {}
         weights = tensors[self._count :]
         self._module = self._loaded(weights)
-        self._slots = [_slot(self._module, name) for name in entry.weights]
+        self._slots = [(*_slot(self._module, name), place) for place, name in enumerate(entry.weights)]
         before, self._live = _state(self._module), True
-        own = [owner.get(name) for owner, name in self._slots]
+        own = [owner.get(name) for owner, name, _ in self._slots]
         self._results(self._module, tensors)
+        self._hooked = _does_more_than_forward(self._module)
         self.keeps_state = _state(self._module) != before
         """Such as a buffer of the first call's size. The judge gave each size a module of its own."""
         self._live = all(map(checks.identical, own, weights)) and (bool(entry.differentiated) or self._follows(tensors))
@@ -43,11 +44,11 @@ class Engine:
             raise Unfit("the kernel disagrees with the reference on this software, or at this size")
 
     def objection(self, tensors: Tensors) -> str | None:
-        places = 0
-        for tensor in tensors:
-            places |= tensor.data_ptr()
-        if places % ALIGNMENT:
+        if any(tensor.data_ptr() % ALIGNMENT for tensor in tensors):
             return "a tensor that is not aligned"
+        return self.overlap(tensors)
+
+    def overlap(self, tensors: Tensors) -> str | None:
         for number in self._entry.changed_inputs:
             if [_storage(tensor) for tensor in tensors[: self._count]].count(_storage(tensors[number])) > 1:
                 return "inputs that share memory"
@@ -60,12 +61,12 @@ class Engine:
         with self._lock:
             if not self._live:
                 return self._packed_for(weights)(*arguments)
-            for (owner, name), weight in zip(self._slots, weights, strict=False):
-                owner[name] = weight
+            for owner, name, place in self._slots:
+                owner[name] = weights[place]
             try:
-                return self._module(*arguments)
+                return self._module(*arguments) if self._hooked else self._module.forward(*arguments)
             finally:
-                for owner, name in self._slots:
+                for owner, name, _ in self._slots:
                     owner[name] = None
 
     def forget(self) -> None:
@@ -119,6 +120,13 @@ def _slot(module: torch.nn.Module, path: str) -> tuple[dict[str, Any], str]:
     if (owner := dict(module.named_modules(remove_duplicate=False)).get(prefix)) is None:
         return {}, name
     return next((kept for kept in (owner._parameters, owner._buffers) if name in kept), vars(owner)), name
+
+
+def _does_more_than_forward(module: torch.nn.Module) -> bool:
+    added = any(
+        value for name, value in vars(module).items() if name.endswith(("ward_hooks", "ward_pre_hooks", "_call_impl"))
+    )
+    return added or type(module).__call__ is not torch.nn.Module.__call__
 
 
 def _state(module: torch.nn.Module) -> list[tuple[str, int, int]]:

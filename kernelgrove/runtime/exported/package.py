@@ -8,9 +8,10 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -33,14 +34,15 @@ class FallbackWarning(UserWarning):
     """The reference ran in the kernel's place. Each cause is told once."""
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     """What `choose` found for an earlier call with the same key."""
 
     entry: table.Entry
     engine: Engine
-    device: torch.device
-    paths: list[tuple[list[str], str]]
-    weights_key: tuple[Any, ...]
+    device: torch.device | None
+    """Only where another could become the current one."""
+    weights: list[calls.Known]
 
 
 class Package:
@@ -93,13 +95,17 @@ class Package:
         # The operator would add the dispatcher's time, and `choose` several times as much.
         tensors: list[torch.Tensor] = []
         plan = self._plans.get(key := (standing, calls.key_of(arguments, tensors)))
-        weights = calls.weights_quickly(module, plan.paths) if plan else []
-        if not plan or calls.key_of(weights, tensors) != plan.weights_key or not is_current(plan.device):
-            if not (chosen := self.choose(module, standing, arguments)) or not (plan := self._plan(key, *chosen)):
-                return None
-            tensors, weights = chosen[1], chosen[1][len(chosen[1]) - len(plan.paths) :]
+        weights = calls.weights_like(module, plan.weights) if plan else None
+        if plan and weights is not None and (not plan.device or is_current(plan.device)):
+            tensors += weights
+        elif (chosen := self.choose(module, standing, arguments)) and (plan := self._plan(key, *chosen)):
+            tensors, weights = chosen[1], chosen[1][len(chosen[1]) - len(plan.weights) :]
+        else:
+            return None
         entry, engine = plan.entry, plan.engine
-        if cause := _circumstance(entry, module, standing, tensors) or engine.objection(tensors):
+        if cause := _circumstance(entry, module, standing, tensors) or (
+            entry.changed_inputs and engine.overlap(tensors)
+        ):
             return self.fall_back(cause)
         self.calls["kernel"] += 1
         if not entry.differentiated:
@@ -138,15 +144,16 @@ class Package:
     def _plan(self, key: Any, number: int, tensors: Tensors) -> _Plan | None:
         entry = self.entries[number]
         try:
-            engine = self._builds[number].engine(tensors)
+            if objection := (engine := self._builds[number].engine(tensors)).objection(tensors):
+                raise Unfit(objection)
         except Unfit as cause:
             self.fall_back(str(cause))
             return None
         if len(self._plans) >= MAX_PLANS:
             self._plans.clear()
-        weights_key = calls.key_of(tensors[len(tensors) - len(entry.weights) :], [])
-        paths = [(path[:-1], path[-1]) for path in self._paths[number]]
-        plan = self._plans[key] = _Plan(entry, engine, tensors[0].device, paths, weights_key)
+        weights = list(map(calls.known, self._paths[number], tensors[len(tensors) - len(entry.weights) :]))
+        device = tensors[0].device if entry.device != "cpu" and torch.accelerator.device_count() > 1 else None
+        plan = self._plans[key] = _Plan(entry, engine, device, weights)
         return plan
 
     def _function(self, builds: Builds, tensors: Tensors) -> Function:
