@@ -36,9 +36,19 @@ class Rules:
                 self._consider(leader)
         if self._waiting and (replies is not None or not self._tuner.exhausted):
             wanted = min(wanted, self._shares.allowance("rule", replies) - self._made)
+        made = self._made
+        self._offer(wanted)
+        if replies is None and not room.judging and self._tuner.exhausted:
+            # Nothing else is left, so a source that is far behind may use the budget.
+            for leader in self._tuner.leaders:
+                if self._made == made:
+                    self._consider(leader)
+                    self._offer(wanted)
+
+    def _offer(self, wanted: int) -> None:
         while wanted > 0 and self._waiting:
             child, parent_id = self._waiting.popleft()
-            if not context.archive.trials(child.family) and context.offer(child, "rule", parent_id):
+            if not self._context.archive.trials(child.family) and self._context.offer(child, "rule", parent_id):
                 wanted, self._made = wanted - 1, self._made + 1
 
     def _consider(self, leader: Entry) -> None:

@@ -219,6 +219,13 @@ def test_rules_and_the_tuner_explore_with_no_model_and_another_size_starts_where
     assert (plain.cells_filled, plain.best.time_ms) == (2, pytest.approx(5.6))
 
 
+@pytest.mark.parametrize("ahead", [[1], [5.4, 5.5]])
+def test_rules_reach_a_source_that_is_behind_when_nothing_else_is_left(search, ahead):
+    kernels = [stated(time_ms) for time_ms in ahead]
+    search(executor=Stated(size=1), use=["tuning", "rules"], budget={"evals": 300}, starting_kernels=kernels)
+    assert min(one.time_ms for one in search.archive.made_by(["tuner", "rule"])) == pytest.approx(3.2)
+
+
 def test_the_same_problem_gives_seeds_a_similar_one_lessons_and_another_nothing(search):
     times = iter([1, 3])
     search(Scripted(writing(lambda _: next(times))), use=["feedback"], budget={"replies": 2}, name="earlier")
