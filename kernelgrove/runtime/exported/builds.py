@@ -15,7 +15,7 @@ import torch
 
 from kernelgrove.runtime import modules, nesting
 from kernelgrove.runtime.exported.engine import Engine, Unfit, run
-from kernelgrove.runtime.exported.passes import Tensors
+from kernelgrove.runtime.exported.passes import ALIGNMENT, Tensors
 from kernelgrove.runtime.exported.table import Entry
 
 MAX_ENGINES = 64
@@ -36,6 +36,8 @@ class Builds:
         device, *others = {tensor.device for tensor in tensors}
         if others or not is_current(device):
             raise Unfit("a tensor that is not on the current device")
+        if any(tensor.data_ptr() % ALIGNMENT for tensor in tensors):
+            raise Unfit("a tensor that is not aligned")
         if (key := (device, *self.entry.sizes(tensors).values())) not in self._tried:
             if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
                 raise Unfit("a first call within a CUDA graph's capture")
@@ -64,8 +66,6 @@ class Builds:
             return engines
         if len(engines) >= MAX_ENGINES:
             return f"over {MAX_ENGINES} sizes, for a kernel that keeps something for each"
-        if any(tensor.data_ptr() % 16 for tensor in tensors):
-            raise Unfit("a tensor that is not aligned")
         try:
             if not engines or engines[-1].keeps_state:
                 engines.append(Engine(self.entry, functools.partial(self._make, self._imported(), device), tensors))

@@ -9,7 +9,7 @@ import torch
 
 from kernelgrove.runtime import modules, nesting
 from kernelgrove.runtime.exported import checks, passes
-from kernelgrove.runtime.exported.passes import ALIGNMENT, Function, Tensors
+from kernelgrove.runtime.exported.passes import Function, Tensors
 from kernelgrove.runtime.exported.table import Entry
 
 Make = Callable[[], torch.nn.Module]
@@ -42,11 +42,6 @@ class Engine:
     def require_agreement(self, reference: Function, tensors: Tensors) -> None:
         if not checks.agree(self._entry, self.outputs, reference, tensors):
             raise Unfit("the kernel disagrees with the reference on this software, or at this size")
-
-    def objection(self, tensors: Tensors) -> str | None:
-        if any(tensor.data_ptr() % ALIGNMENT for tensor in tensors):
-            return "a tensor that is not aligned"
-        return self.overlap(tensors)
 
     def overlap(self, tensors: Tensors) -> str | None:
         for number in self._entry.changed_inputs:

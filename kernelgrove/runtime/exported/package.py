@@ -144,8 +144,7 @@ class Package:
     def _plan(self, key: Any, number: int, tensors: Tensors) -> _Plan | None:
         entry = self.entries[number]
         try:
-            if objection := (engine := self._builds[number].engine(tensors)).objection(tensors):
-                raise Unfit(objection)
+            engine = self._builds[number].engine(tensors)
         except Unfit as cause:
             self.fall_back(str(cause))
             return None
@@ -159,7 +158,7 @@ class Package:
     def _function(self, builds: Builds, tensors: Tensors) -> Function:
         """An operator may be called directly, or from a traced graph, with anything."""
         try:
-            if cause := _objection(builds.entry, list(tensors), []) or (engine := builds.engine(tensors)).objection(
+            if cause := _objection(builds.entry, list(tensors), []) or (engine := builds.engine(tensors)).overlap(
                 tensors
             ):
                 raise Unfit(cause)
