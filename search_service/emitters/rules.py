@@ -36,20 +36,21 @@ class Rules:
                 self._consider(leader)
         if self._waiting and (replies is not None or not self._tuner.exhausted):
             wanted = min(wanted, self._shares.allowance("rule", replies) - self._made)
-        made = self._made
-        self._offer(wanted)
-        if replies is None and not room.judging and self._tuner.exhausted:
+        if not self._offer(wanted) and replies is None and not room.judging and self._tuner.exhausted:
             # Nothing else is left, so a source that is far behind may use the budget.
             for leader in self._tuner.leaders:
-                if self._made == made:
-                    self._consider(leader)
-                    self._offer(wanted)
+                self._consider(leader)
+                if self._offer(wanted):
+                    return
 
-    def _offer(self, wanted: int) -> None:
-        while wanted > 0 and self._waiting:
+    def _offer(self, wanted: int) -> int:
+        offered = 0
+        while offered < wanted and self._waiting:
             child, parent_id = self._waiting.popleft()
             if not self._context.archive.trials(child.family) and self._context.offer(child, "rule", parent_id):
-                wanted, self._made = wanted - 1, self._made + 1
+                offered += 1
+        self._made += offered
+        return offered
 
     def _consider(self, leader: Entry) -> None:
         if leader.id in self._seen or leader.kernel.family in self._done:
