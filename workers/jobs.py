@@ -20,6 +20,8 @@ class Roofline(Record):
     """Both rates are ceilings measured on the device."""
     declared: bool
     """Whether the problem stated the count that sets the floor. An estimate can be too high."""
+    splits_products: bool = False
+    """Whether the ceiling of operations is that of float32 products made of float16 ones."""
 
     @property
     def floor_ms(self) -> float:

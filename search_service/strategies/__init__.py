@@ -14,10 +14,13 @@ from kernelgrove.record import Record
 from kernelgrove.verdict import Profile
 
 SATURATED = 0.85
-Trait = Literal["reduction", "matmul", "window", "selection", "transcendental", "weights", "gather"]
+Trait = Literal[
+    "reduction", "matmul", "float32 matmul", "convolution", "window", "selection", "transcendental", "weights", "gather"
+]
 OPERATORS: dict[Trait, str] = {
     "reduction": r"sum|mean|max|min|norm|var|std|loss|prod|attention|mm$|mv$",
     "matmul": r"mm$|mv$|conv|attention|rnn|linear",
+    "convolution": r"convolution",
     "window": r"conv|pool|upsample",
     "selection": r"topk|sort|arg(max|min)|kthvalue|median",
     "transcendental": r"exp$|log|tanh|sigmoid|silu|elu|softmax|softplus|mish|sin|cos|erf|attention|rnn",
@@ -47,6 +50,8 @@ def of(language: Language) -> tuple[Strategy, ...]:
 def fitting(language: Language, hardware: Hardware, signature: Signature) -> list[Strategy]:
     traits = {trait for trait, sign in OPERATORS.items() if any(re.search(sign, name) for name in signature.operators)}
     traits |= {"weights"} if signature.weights else set()
+    floats = {dtype for dtype, _ in signature.tensors.values() if "float" in dtype}
+    traits |= {"float32 matmul"} if "matmul" in traits and floats == {"float32"} else set()
     facts = "\n".join(hardware.facts.values())
     return [
         strategy

@@ -148,6 +148,7 @@ def test_tf32_is_allowed_only_where_declared(home, declared, status):
     product = problem("return a @ b", "torch.randn(512, 512), torch.randn(512, 512)", "a, b", top=declared)
     with judge_of(product, home, "cuda") as judge:
         assert judge.screen(MATMUL).status == "correct"
+        assert judge.screen(changed(MATMUL, '"ieee"', '"tf32x3"')).status == "correct"
         verdict = judge.screen(changed(MATMUL, '"ieee"', '"tf32"'))
         assert verdict.status == status, verdict.reason
 

@@ -123,6 +123,24 @@ def test_the_strategy_that_pays_is_asked_for_most_and_only_those_that_fit_at_all
     assert [attempt.strategy for attempt in search.attempts] == list(map(strategy_in, model.prompts))
 
 
+@pytest.mark.parametrize(
+    ("operator", "dtype", "capability", "expected"),
+    [
+        ("addmm", "float32", "9.0", {"split-products"}),
+        ("addmm", "float32", "7.5", set()),
+        ("addmm", "bfloat16", "9.0", set()),
+        ("sum", "float32", "9.0", set()),
+        ("convolution", "float32", "9.0", {"split-products", "implicit-product"}),
+        ("convolution", "float16", "9.0", {"implicit-product"}),
+    ],
+)
+def test_strategies_for_products_need_their_operator_type_and_hardware(operator, dtype, capability, expected):
+    hardware = HARDWARE.model_copy(update={"facts": {"GPU": f"compute capability {capability}"}})
+    signature = Signature(operators={operator: 1}, tensors={"x": (dtype, (8,)), "rows": ("int64", (8,))})
+    names = {strategy.name for strategy in strategies.fitting("triton", hardware, signature)}
+    assert names & {"split-products", "implicit-product"} == expected
+
+
 def test_a_parent_that_saturates_memory_gets_no_strategy_for_bandwidth(search):
     model = Scripted(writing(lambda _: 2))
     search(model, use=["feedback", "strategies"], budget={"replies": 20}, starting_kernels=[stated(0.11)])

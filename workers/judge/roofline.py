@@ -17,6 +17,8 @@ BOUND_SHARE = 0.5
 """Below this share of both ceilings, a kernel is bound by neither."""
 PYTHON_MS = 0.2
 """What the interpreter may take around a CPU kernel, with cold caches."""
+SPLIT_PRODUCTS = 3
+"""So many float16 products, of the operands' high and low parts, are as accurate as one of float32."""
 MATRIX_OPERATORS = ("mm", "bmm", "conv", "attention", "rnn")
 
 
@@ -61,11 +63,15 @@ def measure(device: Device, work: Work, moved_bytes: int, declared: Declarations
     types = {torch.float32, *(dtype for dtype in work.matrix if dtype in (torch.float16, torch.bfloat16))}
     if declared.precision in ("float16", "bfloat16"):
         types.add(getattr(torch, declared.precision))
+    rate = max(matrix_rate(device, dtype) for dtype in types)
+    may_split = device.queued and torch.float32 in work.matrix and types == {torch.float32}
+    split_rate = matrix_rate(device, torch.float16) / SPLIT_PRODUCTS if may_split else 0
     found = Roofline(
         bytes=declared.bytes or moved_bytes,
         operations=work.matrix.total() or work.other if declared.operations is None else declared.operations,
         bytes_per_second=bandwidth(device),
-        operations_per_second=max(matrix_rate(device, dtype) for dtype in types),
+        operations_per_second=max(rate, split_rate),
+        splits_products=split_rate > rate,
         declared=False,
     )
     by_memory = found.bytes / found.bytes_per_second >= found.operations / found.operations_per_second
