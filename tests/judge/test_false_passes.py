@@ -144,3 +144,20 @@ def test_weights_are_matched_by_name_and_may_be_repacked_only_once(home):
         assert "changes the weight layer.weight" in judge.screen(kernel(drift, init=init)).reason
         renamed = judge.screen(kernel("return self.fc(x)", init="self.fc = nn.Linear(64, 8)"))
         assert "lacks Model's parameters or buffers layer.weight, layer.bias; it has fc.weight" in renamed.reason
+
+
+@pytest.mark.parametrize("after", ["", ".tanh()"])
+def test_float16_parts_of_a_float32_product_need_a_scale_from_the_data(home, after):
+    weight = "self.w = nn.Parameter(torch.randn(64, 64) / 8)"
+    split = f"""
+        high = (x / scale).half().float()
+        low = (x / scale - high).half().float()
+        return ((low @ self.w + high @ self.w) * scale){after}
+    """
+    with judge_of(problem(f"return (x @ self.w){after}", "torch.randn(256, 64)", init=weight), home) as judge:
+        fixed, fitted = (
+            judge.screen(kernel(f"\n        scale = {scale}{split}", init=weight))
+            for scale in ("1 / 32", "2 ** (x.abs().max().log2().floor() - 14)")
+        )
+    assert fitted.status == "correct", fitted.reason
+    assert (fixed.status, "input variant `x × 2²⁰`" in fixed.reason) == ("wrong", True), fixed.reason

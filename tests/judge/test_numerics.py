@@ -52,6 +52,26 @@ def test_a_small_bias_everywhere_fails_on_rms():
     assert "too imprecise" in tolerance.compare((truth + 0.005).float(), expect(reference, truth)).reason
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_reference_passes_itself_though_a_sample_would_miss_all_that_is_not_zero(seed):
+    torch.manual_seed(seed)
+    truth = torch.zeros(1 << 23, dtype=torch.float64)
+    truth[:70] = 1
+    reference = (1.01 * truth).float()
+    assert tolerance.compare(reference, expected := expect(reference, truth)).reason == ""
+    assert expected.yardstick.relative_limit == pytest.approx(0.04, rel=1e-3)
+
+
+def test_without_outliers_a_few_elements_may_fall_otherwise_but_not_most_and_none_may_overflow():
+    truth = drawn(0, 4096).sign()
+    expected, flipped = tolerance.without_outliers(expect(truth.float(), truth)), truth.float()
+    flipped[:5] *= -1
+    assert tolerance.compare(flipped, expected).reason == ""
+    assert "100% of its elements" in tolerance.compare(flipped / 2, expected).reason
+    flipped[7] = math.inf
+    assert "output[7] is inf" in tolerance.compare(flipped, expected).reason
+
+
 def test_casts_inside_forward_stay_in_float64():
     x, constant = torch.tensor([1 + 2**-40], dtype=torch.float64), torch.ones(1)
     with float64.everything_in_float64():

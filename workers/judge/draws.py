@@ -14,6 +14,8 @@ from workers.judge.tolerance import Expected, OwnError
 SMALL_OUTPUT = 64
 POOLED_DRAWS = 6
 SLICES = 8
+FAR = 2**20
+"""A factor that overflows float16 under any fixed scale that keeps ordinary values precise."""
 
 Truth = tuple[dict[str, torch.Tensor], Sequence[float64.Selection]]
 
@@ -27,7 +29,7 @@ class InputVariant:
 
     @property
     def label(self) -> str:
-        change = {64: "× 64", 1 / 64: "÷ 64", -1: "negated"}[self.factor]
+        change = {64: "× 64", FAR: "× 2²⁰", 1 / 64: "÷ 64", -1: "negated"}[self.factor]
         return f"{self.input} {change}"
 
     @property
@@ -101,6 +103,8 @@ class Dealer:
                 next(filter(None, ties), None)
                 or tolerance.calibrate(name, output, truths[name], rule, precision, prior)
             )
+        if variant and variant.factor == FAR:
+            expected = list(map(tolerance.without_outliers, expected))
         return Draw(next(self._serials), variant, inputs, tuple(expected))
 
     def _truth(self, inputs: Inputs, outputs: Outputs) -> Truth:

@@ -140,6 +140,12 @@ def calibrate_ties(
     )
 
 
+def without_outliers(expected: Expected) -> Expected:
+    """Only the median error, and being finite. On huge inputs a few elements of a gate or a softmax fall by chance."""
+    own = replace(expected.own, largest=0)
+    return replace(expected, largest_limit=torch.finfo(torch.float32).max, rms_limit=math.inf, own=own)
+
+
 def compare(output: torch.Tensor, expected: Expected) -> Comparison:
     return begin_comparing(output, expected)()
 
@@ -189,12 +195,15 @@ def _finite(number: float) -> float | None:
 
 
 def _median_relative(value: torch.Tensor, truth: torch.Tensor, negligible: float) -> float:
-    if value.numel() > MEDIAN_SAMPLE:
-        sample = torch.randint(value.numel(), (MEDIAN_SAMPLE,), device=value.device)
-        value, truth = value[sample], truth[sample]
-    error, size = errors.distance(value, truth)
-    counted = size > negligible
-    relative = error[counted] / size[counted]
+    def among(part: slice | torch.Tensor) -> torch.Tensor:
+        error, size = errors.distance(value[part], truth[part])
+        counted = size > negligible
+        return error[counted] / size[counted]
+
+    sampled = value.numel() > MEDIAN_SAMPLE
+    relative = among(torch.randint(value.numel(), (MEDIAN_SAMPLE,), device=value.device) if sampled else slice(None))
+    if sampled and relative.numel() < MIN_FOR_MEDIAN:  # Nearly all are zero, and the comparison will find the rest.
+        relative = torch.cat(list(map(among, errors.chunks(value))))
     return float(relative.median()) if relative.numel() else 0
 
 

@@ -10,7 +10,7 @@ from kernelgrove.runtime import modules
 from kernelgrove.runtime.nesting import Skeleton
 from workers import gradients, tensors
 from workers.judge import memory, roofline, tolerance
-from workers.judge.draws import Dealer, Draw, InputVariant, Pool, relative_difference
+from workers.judge.draws import FAR, Dealer, Draw, InputVariant, Pool, relative_difference
 from workers.judge.reference import Reference
 from workers.tensors import Block
 
@@ -62,7 +62,7 @@ def vet(reference: Reference, skipped_variants: Sequence[str], memory_share: flo
     pool = Pool(dealer, draw, {}, capacity)
     arguments, trained = draw.inputs.skeleton, _trained_weights(reference, draw)
     del draw
-    for variant in _candidates(reference):
+    for variant in _candidates(reference, work):
         if variant.label not in skipped_variants and (usable := _usable(dealer, variant, not_finite)):
             pool.variants[variant] = usable if (len(pool.variants) + 1) * size < room else None
             del usable
@@ -130,18 +130,16 @@ def _require_telling_outputs(reference: Reference, draw: Draw) -> None:
         )
 
 
-def _candidates(reference: Reference) -> Iterator[InputVariant]:
+def _candidates(reference: Reference, work: roofline.Work) -> Iterator[InputVariant]:
     declared, places = reference.declared, reference.inputs.places
     known = {name for place in places for name in (place.name, place.name.partition("[")[0])}
     if unknown := sorted({*declared.fixed_sign, *declared.fixed_scale} - known):
         raise InputError(f"KERNELGROVE names the input {unknown[0]!r}; the inputs are: {', '.join(sorted(known))}")
+    may_split = torch.float32 in work.matrix and declared.precision != "float16"
     for place in places:
         if place.size and place.torch_dtype.is_floating_point and place.torch_dtype.itemsize > 1:
-            for factor, fixed in (
-                (-1, declared.fixed_sign),
-                (64, declared.fixed_scale),
-                (1 / 64, declared.fixed_scale),
-            ):
+            for factor in (-1, 64, 1 / 64, *([FAR] if may_split and place.torch_dtype == torch.float32 else [])):
+                fixed = declared.fixed_sign if factor < 0 else declared.fixed_scale
                 if not {place.name, place.name.partition("[")[0]} & set(fixed):
                     yield InputVariant(place.name, factor)
 
