@@ -18,7 +18,7 @@ Trait = Literal[
     "reduction", "matmul", "float32 matmul", "convolution", "window", "selection", "transcendental", "weights", "gather"
 ]
 OPERATORS: dict[Trait, str] = {
-    "reduction": r"sum|mean|max|min|norm|var|std|loss|prod|attention|mm$|mv$",
+    "reduction": r"sum|mean|max|min|norm|var|std|loss|prod|attention|mv$",
     "matmul": r"mm$|mv$|conv|attention|rnn|linear",
     "convolution": r"convolution",
     "window": r"conv|pool|upsample",

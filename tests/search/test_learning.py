@@ -129,16 +129,16 @@ def test_the_strategy_that_pays_is_asked_for_most_and_only_those_that_fit_at_all
         ("addmm", "float32", "9.0", {"split-products"}),
         ("addmm", "float32", "7.5", set()),
         ("addmm", "bfloat16", "9.0", set()),
-        ("sum", "float32", "9.0", set()),
+        ("sum", "float32", "9.0", {"online-reduction"}),
         ("convolution", "float32", "9.0", {"split-products", "implicit-product"}),
         ("convolution", "float16", "9.0", {"implicit-product"}),
     ],
 )
-def test_strategies_for_products_need_their_operator_type_and_hardware(operator, dtype, capability, expected):
+def test_strategies_need_their_operator_type_and_hardware(operator, dtype, capability, expected):
     hardware = HARDWARE.model_copy(update={"facts": {"GPU": f"compute capability {capability}"}})
     signature = Signature(operators={operator: 1}, tensors={"x": (dtype, (8,)), "rows": ("int64", (8,))})
     names = {strategy.name for strategy in strategies.fitting("triton", hardware, signature)}
-    assert names & {"split-products", "implicit-product"} == expected
+    assert names & {"split-products", "implicit-product", "online-reduction"} == expected
 
 
 def test_a_parent_that_saturates_memory_gets_no_strategy_for_bandwidth(search):
