@@ -218,3 +218,9 @@ def test_a_deep_network_with_untrained_statistics_still_depends_on_its_input(hom
     with judge_of(problem("return self.layers(x)", init=init), home) as judge:
         assert judge.screen(kernel("return self.layers(x)", init=init)).status == "correct"
         assert judge.screen(kernel("return self.layers(x * 0)", init=init)).status == "wrong"
+
+
+def test_attention_is_spared_the_largest_inputs(home):
+    with judge_of(problem("return (x @ x.mT / 8).softmax(-1) @ x", "torch.randn(2, 16, 8)"), home) as judge:
+        assert "x negated" in judge.vetted.input_variants
+        assert "x × 2²⁰" not in judge.vetted.input_variants

@@ -141,7 +141,7 @@ def calibrate_ties(
 
 
 def without_outliers(expected: Expected) -> Expected:
-    """Only the median error, and being finite. On huge inputs a few elements of a gate or a softmax fall by chance."""
+    """Only the median error, and being finite. On huge inputs a few elements after a sigmoid fall by chance."""
     own = replace(expected.own, largest=0)
     return replace(expected, largest_limit=torch.finfo(torch.float32).max, rms_limit=math.inf, own=own)
 

@@ -135,7 +135,9 @@ def _candidates(reference: Reference, work: roofline.Work) -> Iterator[InputVari
     known = {name for place in places for name in (place.name, place.name.partition("[")[0])}
     if unknown := sorted({*declared.fixed_sign, *declared.fixed_scale} - known):
         raise InputError(f"KERNELGROVE names the input {unknown[0]!r}; the inputs are: {', '.join(sorted(known))}")
-    may_split = torch.float32 in work.matrix and declared.precision != "float16"
+    # Attention's scores would grow by its square, where the usual fused `exp2(scale * s - peak)` overflows.
+    attends = any("attention" in name or "softmax" in name for name in work.operators)
+    may_split = torch.float32 in work.matrix and declared.precision != "float16" and not attends
     for place in places:
         if place.size and place.torch_dtype.is_floating_point and place.torch_dtype.itemsize > 1:
             for factor in (-1, 64, 1 / 64, *([FAR] if may_split and place.torch_dtype == torch.float32 else [])):
