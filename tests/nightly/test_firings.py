@@ -42,6 +42,11 @@ CALM = {"threshold": 3, "margin": 1}
 """Far beyond the noise of a host that runs other tests, and far below what is planted."""
 
 
+def is_mended(source):
+    """The model's kernel, or what a rule made of it: which of them is faster is chance."""
+    return SOUND.split('"""')[1] in source
+
+
 @pytest.fixture
 def upgraded(tmp_path):
     """Beside the system's own programs, as far as the sandbox can tell."""
@@ -96,7 +101,8 @@ def test_a_planted_slowdown_is_detected_recovered_reported_and_rolled_back(tmp_p
             assert (firing.due, found.condition, len(found.verdicts)) == (due, "slower", 3)
             assert (found.recovered, found.promoted, len(list(client.searches()))) == (True, True, 2)
             assert [change.rpartition(" → ")[2] for change in found.changes] == ["g++ 99"]
-            assert [client.champion(one.id).source for one in pin.champions] == [SOUND, FRAGILE]
+            promoted, pinned = (client.champion(one.id).source for one in pin.champions)
+            assert (is_mended(promoted), pinned) == (True, FRAGILE)
             assert "recovers the loss, and was promoted" in client.firing_report(firing.id)
 
             client.set_champion("nightly", pin.id)
@@ -133,7 +139,7 @@ def test_regress_needs_no_server_and_a_model_mends_what_no_longer_compiles(tmp_p
     (found,) = json.loads(done.stdout)["findings"]
     assert (done.returncode, found["condition"], found["recovered"], found["promoted"]) == (1, "broken", True, False)
     assert "no longer supported" in model.prompts[0]
-    assert [path.read_text() for path in (tmp_path / "better").iterdir()] == [SOUND]
+    assert [is_mended(path.read_text()) for path in (tmp_path / "better").iterdir()] == [True]
     assert "compile_error in 3 of 3" in ElementTree.parse(tmp_path / "reports/junit.xml").find(".//failure").get(
         "message"
     )
