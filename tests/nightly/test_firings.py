@@ -40,11 +40,8 @@ exec g++ -DUPGRADED "$@"
 """
 CALM = {"threshold": 3, "margin": 1}
 """Far beyond the noise of a host that runs other tests, and far below what is planted."""
-
-
-def is_mended(source):
-    """The model's kernel, or what a rule made of it: which of them is faster is chance."""
-    return SOUND.split('"""')[1] in source
+NO_RULES = {"disable": "rules"}
+"""What a rule makes of the model's kernel is as fast, and would win by chance."""
 
 
 @pytest.fixture
@@ -90,7 +87,7 @@ def test_a_planted_slowdown_is_detected_recovered_reported_and_rolled_back(tmp_p
             "webhooks__default__url": url,
             "webhooks__default__secret": f"whsec_{base64.b64encode(SECRET).decode()}",
         }
-        with services.Coordinator(tmp_path, upgraded, model="m", base_url=model.url, **hook) as after:
+        with services.Coordinator(tmp_path, upgraded, model="m", base_url=model.url, **hook, **NO_RULES) as after:
             client = after.client
             until(lambda: [one for f in client.firings("nightly") for one in f.findings if one.search], "the search")
             after.stop(signal.SIGKILL)
@@ -101,8 +98,7 @@ def test_a_planted_slowdown_is_detected_recovered_reported_and_rolled_back(tmp_p
             assert (firing.due, found.condition, len(found.verdicts)) == (due, "slower", 3)
             assert (found.recovered, found.promoted, len(list(client.searches()))) == (True, True, 2)
             assert [change.rpartition(" → ")[2] for change in found.changes] == ["g++ 99"]
-            promoted, pinned = (client.champion(one.id).source for one in pin.champions)
-            assert (is_mended(promoted), pinned) == (True, FRAGILE)
+            assert [client.champion(one.id).source for one in pin.champions] == [SOUND, FRAGILE]
             assert "recovers the loss, and was promoted" in client.firing_report(firing.id)
 
             client.set_champion("nightly", pin.id)
@@ -128,7 +124,7 @@ def test_regress_needs_no_server_and_a_model_mends_what_no_longer_compiles(tmp_p
 
     def regress(*options, **variables):
         command = [*services.COMMAND, *example, "--home", "home", "--baselines", "eager", "--threshold", "3", *options]
-        variables = services.environment(device="cpu") | variables
+        variables = services.environment(device="cpu", **NO_RULES) | variables
         return subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
 
     done = regress("--evals", "0")
@@ -139,7 +135,7 @@ def test_regress_needs_no_server_and_a_model_mends_what_no_longer_compiles(tmp_p
     (found,) = json.loads(done.stdout)["findings"]
     assert (done.returncode, found["condition"], found["recovered"], found["promoted"]) == (1, "broken", True, False)
     assert "no longer supported" in model.prompts[0]
-    assert [is_mended(path.read_text()) for path in (tmp_path / "better").iterdir()] == [True]
+    assert [path.read_text() for path in (tmp_path / "better").iterdir()] == [SOUND]
     assert "compile_error in 3 of 3" in ElementTree.parse(tmp_path / "reports/junit.xml").find(".//failure").get(
         "message"
     )
