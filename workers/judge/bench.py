@@ -1,7 +1,8 @@
 """What all jobs on one problem share: the device, taken in turns, and what vetting found."""
 
+import contextlib
 import fcntl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -47,15 +48,19 @@ class Bench:
         """Do `work` with the device to itself. `timed` names the runners that it will call."""
 
         def locked() -> Result:
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            try:
-                with self.runners.hushed(timed):
-                    return work()
-            finally:
-                self.relieve()
-                fcntl.flock(self._lock, fcntl.LOCK_UN)
+            with self._holding(fcntl.LOCK_EX), self.runners.hushed(timed):
+                return work()
 
         return self._thread.submit(locked).result()
+
+    @contextlib.contextmanager
+    def _holding(self, kind: int) -> Iterator[None]:
+        fcntl.flock(self._lock, kind)
+        try:
+            yield
+        finally:
+            self.relieve()
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def between_turns(self, work: Callable[[], Result]) -> Result:
         """For work that needs memory but no quiet. Where memory is tight, a turn may take all that is free."""
@@ -76,7 +81,8 @@ class Bench:
     def _vet(self, start: Start) -> None:
         self.hardware = self.device.describe()
         self.reference = reference = Reference(start.scratch / "shipped", self.device, start.tolerance)
-        self.findings = findings = vetting.vet(reference, start.skipped_variants, start.memory_share)
+        with self._holding(fcntl.LOCK_SH):  # It needs no quiet, but would disturb another judge's.
+            self.findings = findings = vetting.vet(reference, start.skipped_variants, start.memory_share)
         self.pool = findings.pool
         layout = Layout(weights=reference.weights, inputs=reference.inputs, outputs=findings.outputs)
 

@@ -1,5 +1,6 @@
 """One runner with its arena: a kernel, whose every call is checked, or a baseline."""
 
+import functools
 import time
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from workers.judge.draws import Draw
 from workers.judge.runners import Allowance
 from workers.judge.timing import Sample
 from workers.judge.tolerance import Comparison
-from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Reply, Timing, Trace
+from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Proceed, Reply, Timing, Trace
 
 LATE_MS = 0.01
 HOST_STEP_MS = 0.2
@@ -48,7 +49,7 @@ class Contender:
         return tuple(closest.error for closest in self._closest.values() if closest.error)
 
     def load(self, order: Load, timeout: float) -> tuple[Draw, Reply]:
-        """Load, and make the first call, which compiles: neither takes a turn, so many runners do this at once."""
+        """Load, and make the first call, which compiles. Only Inductor's timings take turns, so many run at once."""
         self.allowance, self._closest, self._passed = Allowance(timeout), {}, 0
         draw = self.bench.turn(self._first_inputs)
         if not self.loads:
@@ -60,8 +61,12 @@ class Contender:
         self.loads += 1
         self.interpreted = self.runner.ask(order, self.allowance).interpreted
         loading = self.allowance.spent
-        first = Call(arguments=(draw.inputs.skeleton,))
+        first = Call(arguments=(draw.inputs.skeleton,), compiles=order.what not in ("kernel", "eager", "idle"))
         reply = self.bench.between_turns(lambda: self.runner.ask(first, self.allowance))
+        proceed = functools.partial(self.runner.ask, Proceed(), self.allowance)
+        while first.compiles and reply.halted:
+            self.bench.turn(proceed, [self.runner])
+            reply = self.bench.between_turns(proceed)
         first_call = self.allowance.spent - loading
         self._call_limit, self._patience = 10 + 20 * first_call, min(first_call, MAX_PATIENCE_SECONDS)
         return draw, reply

@@ -15,7 +15,7 @@ _ABSENT = object()
 
 
 @contextlib.contextmanager
-def replaced(owner: type, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: object, name: str, value: Any) -> Iterator[None]:
     before = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:

@@ -1,6 +1,7 @@
 """Makes the code that Inductor generated into a kernel file. All use of Inductor's private API is here."""
 
 import ast
+import contextlib
 import functools
 import itertools
 import re
@@ -51,6 +52,24 @@ def with_rewrites(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     limits = {"realize_opcount_threshold": 2000, "realize_acc_reads_threshold": 200}
     with config.patch(enable_autograd_cache=False):  # Its key leaves the decompositions out.
         return compile_fx(graph, inputs, config_patches=limits, decompositions=table)
+
+
+@contextlib.contextmanager
+def timings_between(halt: Callable[[], None]) -> Iterator[None]:
+    """Calls `halt` before and after each time that Inductor's tuning measures something."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    def timing(measure: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        halt()
+        try:
+            return measure(*arguments, **named)
+        finally:
+            halt()
+
+    with contextlib.ExitStack() as stack:
+        for name in ("benchmark_cpu", "benchmark_gpu"):
+            stack.enter_context(replaced(benchmarker, name, functools.partial(timing, getattr(benchmarker, name))))
+        yield
 
 
 def extract(

@@ -68,6 +68,12 @@ class Call(Record):
     first_slot: int = 0
     kept_results: int = 0
     """Hold on to this many, so that the allocator puts the next outputs elsewhere."""
+    compiles: bool = False
+    """Halt before and after each of Inductor's own timings, so that the judge can give it a turn."""
+
+
+class Proceed(Record):
+    """To a runner that has halted."""
 
 
 class Trace(Record):
@@ -112,6 +118,8 @@ class Timing(Record):
 class Reply(Record):
     queued: bool = False
     """Only the first half of an answer: the calls wait behind the gate."""
+    halted: bool = False
+    """No answer yet: the runner waits for `Proceed`."""
     status: Literal["wrong", "compile_error", "crashed", "invalid"] | None = None
     reason: str = Field("", max_length=20_000)
     interpreted: bool = False

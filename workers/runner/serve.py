@@ -1,5 +1,6 @@
 """A runner's life: it obeys the judge's orders until its socket closes."""
 
+import contextlib
 import faulthandler
 from pathlib import Path
 
@@ -66,7 +67,8 @@ def _obey(order: Order, caller: Caller | None, wire: Wire, shipped: Path) -> Rep
         case Load(), Caller():
             return caller.load(order)
         case Call(), Caller():
-            return caller.call(order, announce=lambda: wire.send(Reply(queued=True)))
+            with inductor.timings_between(lambda: _halt(wire)) if order.compiles else contextlib.nullcontext():
+                return caller.call(order, announce=lambda: wire.send(Reply(queued=True)))
         case Trace(), Caller():
             return caller.trace(order.arguments)
         case CheckWeights(), Caller():
@@ -76,6 +78,11 @@ def _obey(order: Order, caller: Caller | None, wire: Wire, shipped: Path) -> Rep
             inputs = caller.inputs(order.arguments)
             return inductor.extract(problem, caller.model, caller.forward, inputs, caller.task.gradients)
     return Reply()
+
+
+def _halt(wire: Wire) -> None:
+    wire.send(Reply(halted=True))
+    wire.line()
 
 
 def _failure(error: BaseException) -> Reply:
