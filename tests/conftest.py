@@ -30,6 +30,7 @@ def one_core_each():
     """Judges take turns by a file in the temporary folder. With one for all, parallel tests would mostly wait."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")  # On shared cores a waiting thread only spins.
+        patch.setenv("TEST_FLUSH_BYTES", str(32 << 20))
         if not HAS_GPU:
             patch.setattr(tempfile, "tempdir", folder)
             patch.setenv("TMPDIR", folder)

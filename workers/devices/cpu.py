@@ -33,7 +33,8 @@ class Cpu:
                 self._libc.mallopt(option, value)
         self._cores = resources.core_numbers()
         self._caches = _cache_sizes()
-        self.cache_bytes = min(max(self._caches.values(), default=32 << 20), MAX_FLUSH_BYTES)
+        limit = int(os.environ.get("TEST_FLUSH_BYTES", MAX_FLUSH_BYTES))
+        self.cache_bytes = min(max(self._caches.values(), default=32 << 20), limit)
 
     def describe(self) -> Hardware:
         info = _cpu_info()

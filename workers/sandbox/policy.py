@@ -32,7 +32,7 @@ TOOLS = ("cc", "c++", "gcc", "g++", "nvcc", "ninja", "ncu", "compute-sanitizer",
 # Only these variables reach the judge, and through it the runners. Keys and tokens are not among them.
 PASSED_VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PYTHONPATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX"),
-    *("CC", "CXX", "OMP_NUM_THREADS", "OPENBLAS_CORETYPE", "SDKROOT"),
+    *("CC", "CXX", "OMP_NUM_THREADS", "OPENBLAS_CORETYPE", "SDKROOT", "TEST_FLUSH_BYTES"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TRITON_LIBCUDA_PATH"),
     *("ROCM_PATH", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
     *("ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ONEAPI_DEVICE_SELECTOR", "OCL_ICD_FILENAMES", "OCL_ICD_VENDORS"),
