@@ -33,9 +33,11 @@ def _knob(draft: Draft, name: str, value: Value, choices: Sequence[Value]) -> st
 
 
 def _unhinted(draft: Draft, name: str) -> Iterator[ast.Call]:
+    """The assembler refuses a hint on a volatile access."""
     for function in _functions(draft):
         for call in draft.calls(name, within=function):
-            if len(call.args) <= 3 and not keywords(call).keys() & {"eviction_policy", "cache_modifier", None}:
+            taken = keywords(call).keys() & {"eviction_policy", "cache_modifier", "volatile", None}
+            if len(call.args) <= 3 and not taken:
                 yield call
 
 

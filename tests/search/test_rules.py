@@ -105,6 +105,13 @@ def test_a_triton_rule_shows_in_the_compiled_code(rule, sign, tmp_path, monkeypa
     assert (ptx.cell(after, 0, 7, 132).memory == 3) == (rule is triton_rules.pipeline)
 
 
+def test_a_volatile_load_gets_no_hint(tmp_path, monkeypatch, home):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(home / "triton"))
+    source = changed(TRITON, "max2(peak, 0)", "max2(peak, 0) + tl.load(out_ptr, volatile=True)")
+    compiled = triton_ptx(rules.apply(triton_rules.hint_loads, Kernel(source=source)), tmp_path)
+    assert ("ld.volatile" in compiled, "evict_first" in compiled) == (True, True)
+
+
 def test_each_value_of_a_new_constant_compiles_anew(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     child = rules.apply(triton_rules.unroll, Kernel(source=TRITON))
