@@ -3,6 +3,7 @@
 import lzma
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 from alembic import command
@@ -54,6 +55,20 @@ def test_a_recording_holds_one_search_whole_and_nothing_else(stored, tmp_path, t
     assert [
         text for text in (other.search_id, "987654321", "someone") if text.encode() in lzma.decompress(packed)
     ] == []
+
+
+def test_the_shipped_recording_opens_whole_and_ends_with_the_shipped_winner(tmp_path):
+    benchmarks = Path(__file__).parents[2] / "benchmarks"
+    database = recordings.unpack(benchmarks / "recordings" / "moe_router.sqlite.xz", tmp_path)
+    search = summaries.one(database, "2b1b3c5cf144")
+    assert (search.state, search.hardware, search.model.replies, search.cells_filled) == (
+        "finished",
+        "nvidia-h200",
+        8,
+        9,
+    )
+    assert (search.best.confirmed, round(1e3 * search.best.time_ms, 1)) == (True, 41.9)
+    assert (benchmarks / "kernels" / "moe_router.py").read_text().partition("\n")[2] == search.best.source
 
 
 @pytest.mark.parametrize(
