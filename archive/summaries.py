@@ -105,7 +105,7 @@ def _lane(row: Any, search_state: State, search_reason: str) -> Lane:
     halted = row.state in ACTIVE and search_state not in ACTIVE
     statuses, best = tallies(row), None
     if row.verdict and row.verdict["status"] == "correct":
-        best = Best(**row.verdict, source=row.source, emitter=row.emitter, language=row.language)
+        best = Best(**row.verdict, kernel_id=row.best_id, source=row.source, emitter=row.emitter, language=row.language)
     evaluations, decided = sum(statuses.values()) - statuses.get("error", 0), row.surrogate or {"skipped": 0}
     return Lane(
         surrogate=SurrogateUse(**{**decided, "measured": evaluations, "considered": evaluations + decided["skipped"]}),

@@ -117,6 +117,7 @@ class SurrogateUse(Record):
 class Best(Verdict):
     """The confirmed verdict of the best kernel, with the kernel."""
 
+    kernel_id: int
     source: str
     emitter: str
     language: Language

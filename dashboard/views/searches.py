@@ -63,8 +63,9 @@ def controls(search: SearchSummary) -> None:
 
 
 def best_time(lane: Lane) -> str | None:
+    """A link, since the confirmed kernel need not be an elite: a sibling may have screened a little faster."""
     if lane.best and lane.state not in ACTIVE:
-        return markup.time(lane.best.time_ms)
+        return markup.link(markup.time(lane.best.time_ms), "kernel", id=lane.best.kernel_id)
     return f"≈ {markup.time(lane.leader_ms)}" if lane.leader_ms else None
 
 

@@ -28,7 +28,7 @@ class Served:
         shapes = [
             {"sizes": lane.sizes, "share_of_best": self.share_of_best(lane), "best": best}
             for lane in self.lanes
-            for best in [lane.best and lane.best.model_dump(mode="json", exclude={"source"})]
+            for best in [lane.best and lane.best.model_dump(mode="json", exclude={"source", "kernel_id"})]
         ]
         span = self.row.span.model_dump(mode="json") if self.row and self.row.span else None
         return {"interface": self.interface.model_dump(mode="json"), "span": span, "shapes": shapes}

@@ -67,7 +67,7 @@ def test_the_shipped_recording_opens_whole_and_ends_with_the_shipped_winner(tmp_
         8,
         9,
     )
-    assert (search.best.confirmed, round(1e3 * search.best.time_ms, 1)) == (True, 41.9)
+    assert (search.best.kernel_id, search.best.confirmed, round(1e3 * search.best.time_ms, 1)) == (2332, True, 41.9)
     assert (benchmarks / "kernels" / "moe_router.py").read_text().partition("\n")[2] == search.best.source
 
 

@@ -87,6 +87,7 @@ def test_a_search_of_optimize_is_followed_to_its_best_kernel_and_all_text_stays_
     expect(page.locator(CHART)).to_have_count(1)
     looks_right(page, "search", "From proposed to elite", f"ValueError: {NAME}", "The reply's idea")
     assert page.locator(".kg-grid a").count() == dashboard.search.cells_filled
+    assert page.locator(".kg-figures a").get_attribute("href").endswith(f"id={dashboard.search.best.kernel_id}")
     with page.expect_download() as download:
         press(page, "Export")
     assert "fast_img_src_x_b_l_x_y_red_r_x/_kernel0.py" in zipfile.ZipFile(download.value.path()).namelist()
