@@ -87,7 +87,7 @@ class LaneRun:
                 best = await _confirm(loop.context, state)
         except JudgeError as error:
             return "failed", str(error), None
-        if (use := loop.context.dialogue.use()).replies and not use.correct:
+        if state != "failed" and (use := loop.context.dialogue.use()).replies and not use.correct:
             counts = f"{use.replies} replies, {use.usable} new kernels, none of them correct"
             loop.context.warn(f"the model yielded nothing usable: {counts}")
         return (

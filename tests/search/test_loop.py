@@ -7,7 +7,7 @@ import pytest
 
 from archive import Archive, lanes, open_database
 from archive.dialogue import Dialogue
-from kernelgrove import InputError
+from kernelgrove import InputError, Verdict
 from kernelgrove.search import SearchSpec
 from search_service.cli.progress import LiveProgress
 from search_service.emitters import mutation
@@ -102,6 +102,22 @@ def test_a_model_that_yields_nothing_is_dropped_and_reported(search, monkeypatch
         summary = search(server)
     assert (summary.state, summary.evaluations, summary.cells_filled) == ("finished", 1, 1)
     assert warning in summary.warnings[0]
+
+
+def test_a_failing_judge_ends_the_search_without_blame_or_loss(search, judge, monkeypatch):
+    numbers, working = iter(range(99)), judge.executor.judge
+
+    async def failing(job):
+        return Verdict(status="error", reason="no memory") if "+ 0 *" in job.source else await working(job)
+
+    with scripted_server(lambda _: in_block(kernel(f"return 2 * x + 1 + 0 * {next(numbers)}"))) as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(judge.executor, "judge", failing)
+            failed = search(server, budget={"replies": 3})
+        resumed = search(server, budget={"replies": 3})
+    assert (failed.state, failed.reason) == ("failed", "the judge failed 3 times in a row: no memory")
+    assert failed.warnings == ("no memory",)
+    assert (resumed.state, resumed.model.correct, len(server.prompts)) == ("finished", 3, 3)
 
 
 def test_a_rate_limit_that_outlasts_the_retries_of_every_open_prompt_is_survived(search):
