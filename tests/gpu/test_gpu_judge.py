@@ -200,3 +200,16 @@ def test_where_memory_is_tight_the_judge_caches_none_while_a_runner_works(home):
     with judge_of(problem("return 2 * x", "torch.randn(1 << 28)", top=watch), home, "cuda", runners=1) as judge:
         verdict = judge.screen(kernel("return 2 * x"))
     assert verdict.status == "correct", verdict.reason
+
+
+def test_giving_memory_back_does_not_slow_the_timed_calls(home):
+    with_scratch = kernel("torch.empty(1 << 32, dtype=torch.uint8, device=x.device)\nreturn 2 * x")
+
+    def times(copies):
+        top = f"import workers.judge.bench\nworkers.judge.bench.ROOMY_COPIES = {copies}"
+        with judge_of(problem("return 2 * x", "torch.randn(1 << 27)", top=top), home, "cuda", runners=1) as judge:
+            verdict = judge.confirm(with_scratch)
+        assert not any("clock" in note for note in verdict.notes)
+        return verdict.time_ms, verdict.baseline_ms["eager"]
+
+    assert times(1e9) == pytest.approx(times(0), rel=0.04)

@@ -52,7 +52,7 @@ class Device(Protocol):
     def flush_cache(self) -> None: ...
 
     def trim(self) -> None:
-        """Give cached memory back, for other processes."""
+        """Give cached memory back, for other processes, and wait until that no longer slows the device."""
 
     def hold(self, gate: mmap.mmap, ticket: int) -> None:
         """Keep the work that is queued from now on from starting until `gate` holds `ticket`."""

@@ -4,6 +4,7 @@ import importlib
 import mmap
 import os
 import platform
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,6 +24,8 @@ ON_DEVICE = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
 PAGE_BYTES = 2 << 20
 CYCLES_PER_MS = 2_000_000
 MAX_MARKS = 1 << 14
+CLEARED_BYTES_PER_SECOND = 300e9
+"""An H200 is a tenth slower after memory is freed, for as long as clearing it at about 400 GB/s would take."""
 MODULE_VERSION = Path("/sys/module/nvidia/version")
 
 
@@ -116,7 +119,9 @@ class Nvidia:
         self._sweep.zero_()
 
     def trim(self) -> None:
+        held = torch.cuda.memory_reserved()
         torch.cuda.empty_cache()
+        time.sleep(max(held - torch.cuda.memory_reserved(), 0) / CLEARED_BYTES_PER_SECOND)
 
     def hold(self, gate: mmap.mmap, ticket: int) -> None:
         if not self._gate:

@@ -11,7 +11,7 @@ from workers.judge.draws import Draw
 from workers.judge.runners import Allowance
 from workers.judge.timing import Sample
 from workers.judge.tolerance import Comparison
-from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Proceed, Reply, Timing, Trace
+from workers.runner.messages import Attach, Call, CheckWeights, Fault, Load, Proceed, Reply, Settle, Timing, Trace
 
 LATE_MS = 0.01
 HOST_STEP_MS = 0.2
@@ -97,6 +97,7 @@ class Contender:
 
         Where its tensors lie changes a GPU kernel's time by up to 1%. Rounds with a rising `placement` sample that.
         """
+        self._settle()
         self.bench.relieve()
         arguments = tuple(draw.inputs.skeleton for draw in draws)
         if self.bench.gated:
@@ -114,10 +115,16 @@ class Contender:
             reply = self.step(Call(arguments=arguments))
             wall_ms = 1e3 * (time.perf_counter() - began)
         self.check(draws, reply)
+        self._settle()
         timings = reply.timings
         claimed_ms = sum(timing.time_ms for timing in timings) / len(timings)
         bounds = sealed or not self.bench.gated
         return Sample(claimed_ms, wall_ms, timings[0].host_ms, self._late_ms(timings[0]), len(draws), bounds)
+
+    def _settle(self) -> None:
+        """Memory that this runner frees would slow the next timed call, its own or another's."""
+        if self.bench.gated and self.bench.task.tight_memory:
+            self.step(Settle())
 
     def _call_behind_gate(self, draws: Sequence[Draw], order: Call, sealed: bool) -> tuple[Reply, float]:
         """The host queues the calls first, so launch overhead is on neither clock. Sealed inputs come later."""
@@ -152,7 +159,7 @@ class Contender:
         """Where the device waits for the host, the host's own step from one mark to the next is not lateness."""
         return timing.late_ms if self._host_ran_ahead else max(timing.late_ms - HOST_STEP_MS, 0)
 
-    def step(self, order: Call | Trace | CheckWeights) -> Reply:
+    def step(self, order: Call | Trace | CheckWeights | Settle) -> Reply:
         with self.runner.awake():
             self.runner.send(order)
             return self.runner.reply(self.allowance, self._call_limit)

@@ -85,6 +85,12 @@ class CheckWeights(Record):
     kind: Literal["weights"] = "weights"
 
 
+class Settle(Record):
+    """Asks for nothing. The reply tells that the runner has given back the memory of its last order."""
+
+    kind: Literal["settle"] = "settle"
+
+
 class ExtractSeed(Record):
     kind: Literal["seed"] = "seed"
     arguments: Skeleton
@@ -102,7 +108,8 @@ class Inspect(Record):
 
 
 Order = Annotated[
-    Attach | Load | Call | Trace | CheckWeights | ExtractSeed | Precompile | Inspect, Field(discriminator="kind")
+    Attach | Load | Call | Trace | CheckWeights | Settle | ExtractSeed | Precompile | Inspect,
+    Field(discriminator="kind"),
 ]
 
 
