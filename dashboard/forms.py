@@ -1,4 +1,4 @@
-"""Fields that several forms have."""
+"""Fields that several forms have. One whose options can change needs a key, or the change clears it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def sizes(title: str = "Sizes to replace, one on each line") -> str:
 def hardware() -> list[str]:
     known = sorted({worker.hardware.name for worker in visitor.client().workers()})
     hint = "Each class of GPU, or else of CPU"
-    return st.multiselect("Hardware classes", known, placeholder=hint, accept_new_options=True)
+    return st.multiselect("Hardware classes", known, key="classes", placeholder=hint, accept_new_options=True)
 
 
 def model(chosen: str | None = None) -> str | None:
@@ -75,7 +75,9 @@ class Pinning:
 
     def __init__(self, searches: Sequence[tuple[str, str]]) -> None:
         labels = {search_id: f"{problem} ({search_id})" for search_id, problem in searches}
-        self.searches = st.multiselect("Searches to watch", labels, format_func=lambda key: labels.get(key, key))
+        self.searches = st.multiselect(
+            "Searches to watch", labels, key="watched", format_func=lambda key: labels.get(key, key)
+        )
         problem, kernel = st.columns(2)
         self._problem = problem.file_uploader("Or a problem file")
         self._kernel = kernel.file_uploader("and your own kernel for it")
