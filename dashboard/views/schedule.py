@@ -19,7 +19,9 @@ def show() -> None:
     if not (name := st.query_params.get("name")):
         raise InputError("this address names no schedule")
     client = visitor.client()
-    schedule, firings = client.schedule(name), list(itertools.islice(client.firings(name), HISTORY))
+    # The page stops renewing once its firing has ended, so nothing on it may be older than that firing's state.
+    firings = list(itertools.islice(client.firings(name), HISTORY))
+    schedule = client.schedule(name)
     allowed = visitor.may_change(schedule.submitter)
     with st.container(horizontal=True, vertical_alignment="center"):
         when = f"next at {markup.moment(schedule.next_due)}" if schedule.next_due else "fires only when asked"
@@ -28,7 +30,8 @@ def show() -> None:
         switch = functools.partial(client.change_schedule, name, PlanRequest(enabled=not schedule.enabled))
         visitor.act("Disable" if schedule.enabled else "Enable", "switch", allowed, switch)
     if firings:
-        first = client.firing(st.query_params.get("firing") or firings[0].id)
+        wanted = st.query_params.get("firing") or firings[0].id
+        first = next((firing for firing in firings if firing.id == wanted), None) or client.firing(wanted)
         (_follow if first.state in ACTIVE else _firing)(first, allowed)
     else:
         markup.notice("It has not fired yet.")

@@ -10,9 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
 
 from archive import open_database, recordings
 from kernelgrove import Client
+from kernelgrove.requests import ScheduleRequest
 from tests import browser, services
 from tests.judging import CPP_KERNEL, changed, gone, kernel
 from tests.scripted import in_block, scripted_server
@@ -78,6 +80,12 @@ def link(page, name):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def unfold(page, name):
+    """A list that opens while its expander still moves can lose the click on an option."""
+    page.get_by_text(name, exact=True).click()
+    page.wait_for_function("document.querySelector('details[open]') && !document.getAnimations().length")
 
 
 def test_a_search_of_optimize_is_followed_to_its_best_kernel_and_all_text_stays_text(dashboard, page):
@@ -158,7 +166,7 @@ def test_a_search_is_uploaded_paused_resumed_and_cancelled(dashboard, page):
 def test_a_schedule_is_made_fired_changed_and_removed(dashboard, page):
     page.goto(f"{dashboard.url}/nightlies")
     looks_right(page, "no-nightlies", "No schedules yet")
-    page.get_by_text("New schedule").click()
+    unfold(page, "New schedule")
     page.get_by_label("Name", exact=True).fill("nightly")
     page.get_by_label("Evaluations").fill("0")
     page.get_by_label("Searches to watch").click()
@@ -170,6 +178,7 @@ def test_a_schedule_is_made_fired_changed_and_removed(dashboard, page):
     page.get_by_label("Cron expression").fill("0 3 1 1 *")
     press(page, "Create")
     press(page, "Fire now")
+    assert len(dashboard.client.schedule("nightly").pins) == 1
     expect(page.locator("h4 .kg-badge")).to_have_text("finished")
     expect(page.locator(CHART)).to_have_count(1)
     looks_right(page, "schedule", f"{NAME} on", "usually")
@@ -181,9 +190,22 @@ def test_a_schedule_is_made_fired_changed_and_removed(dashboard, page):
     link(page, "Nightlies")
     looks_right(page, "nightlies", "Regressions and recoveries")
     link(page, "nightly")
-    page.get_by_text("Remove", exact=True).click()
+    unfold(page, "Remove")
     press(page, "Remove this schedule")
     expect(page.get_by_text("No schedules yet")).to_be_visible()
+
+
+def test_a_firing_that_ends_while_its_page_is_drawn_is_shown_whole(dashboard):
+    client = Client(dashboard.coordinator, services.TOKEN)
+    client.create_schedule(ScheduleRequest(name="racing", searches=(dashboard.search.id,), budget={"evals": 0}))
+    ended = client.firing(client.fire("racing").id, wait=True)
+    listings = iter([[ended.model_copy(update={"state": "running", "findings": ()})]])
+    client.firings = lambda _: next(listings, [ended])
+    app = AppTest.from_string("from dashboard.views import schedule\nschedule.show()", default_timeout=60)
+    app.session_state["client"], app.session_state["token"], app.query_params["name"] = client, client.me(), "racing"
+    app.run()
+    client.remove_schedule("racing")
+    assert (len(app.exception), len(app.get("vega_lite_chart"))) == (0, 1)
 
 
 def test_a_visitor_can_do_only_what_their_own_token_allows(dashboard, chromium):
