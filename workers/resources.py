@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use, in a container too."""
+"""The cores and memory that this process may really use, in a container too, and the signs of too little memory."""
 
 import contextlib
 import math
@@ -9,6 +9,16 @@ from pathlib import Path
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+OUT_OF_MEMORY = (
+    "out of memory",
+    "allocate memory",
+    "OUT_OF_MEMORY",
+    "ALLOC_FAILED",
+    "bad_alloc",
+    "the device's memory",
+    "the device's free memory",
+)
+"""How libraries, and the judge itself, say it."""
 
 
 def core_numbers() -> list[int]:
@@ -45,3 +55,7 @@ def free_memory() -> int:
             free, int((CGROUP / "memory.max").read_text()) - int(used.get("anon", 0)) - int(used.get("shmem", 0))
         )
     return free
+
+
+def lacked_memory(*messages: str) -> bool:
+    return any(sign in message for message in messages for sign in OUT_OF_MEMORY)

@@ -8,6 +8,7 @@ from kernelgrove import Verdict
 from kernelgrove.record import Record
 from kernelgrove.search import State
 from kernelgrove.verdict import BASELINES
+from workers import resources
 
 OWN_SHARE = 0.5
 THRESHOLDS = (0, 1, 1.5, 2)
@@ -36,8 +37,14 @@ class Score(Record):
     fingerprint: str = ""
     """Of the problem and the options. A finished problem is run again only if it changes."""
 
+    @property
+    def lacked_memory(self) -> bool:
+        return resources.lacked_memory(self.reason, *(self.verdict.notes if self.verdict else ()))
+
     def with_verdict(self, verdict: Verdict) -> Self:
-        assert verdict.time_ms
+        if verdict.status != "correct" or not verdict.time_ms or "eager" not in verdict.baseline_ms:
+            reason = f"{verdict.status}: {verdict.reason or ' '.join(verdict.notes)}"
+            return self.model_copy(update={"state": "failed", "reason": reason})
         return self.model_copy(
             update={
                 **_speedups(verdict.baseline_ms, verdict.time_ms),

@@ -17,6 +17,7 @@ from search_service.bench.scores import Board, Score
 from search_service.cli import local, options, output, results, scoreboard
 from search_service.cli.progress import LiveProgress
 from search_service.settings import Settings
+from workers import resources
 from workers.jobs import Confirm, JudgeError
 from workers.local import LocalExecutor
 
@@ -84,30 +85,34 @@ class _Run:
         slots = asyncio.Semaphore(self.jobs)
         found = {name: Score(problem=name, state="queued") for name in problems}
 
-        async def one(host: local.Host, name: str, problem: Problem) -> None:
+        async def one(host: local.Host, name: str, problem: Problem, memory_share: float) -> None:
             async with slots:
                 if not host.stop.is_set():
-                    score = await self._score(host, problem)
+                    score = await self._score(host, problem, memory_share)
                     found[name] = score.model_copy(update={"fingerprint": self._fingerprint(problem)})
                     self._save(scores.board(list(found.values())))
 
         with contextlib.closing(local.Host(self.settings)) as host:
-            earlier, work = self._earlier(host), []
+            earlier, work = self._earlier(host), {}
             for name, problem in problems.items():
                 if isinstance(problem, str):
                     found[name] = Score(problem=name, state="refused", reason=problem)
                 elif not self.kernels and (done := earlier.get((name, self._fingerprint(problem)))):
                     found[name] = done
                 else:
-                    work.append(one(host, name, problem))
-            await asyncio.gather(*work)
+                    work[name] = problem
+            await asyncio.gather(*(one(host, name, problem, 1 / self.jobs) for name, problem in work.items()))
+            for name, problem in work.items():
+                if self.jobs > 1 and found[name].lacked_memory:
+                    output.tell(f"{name} lacked memory, and runs again alone")
+                    await one(host, name, problem, 1)
         self._save(board := scores.board(list(found.values())))
         return board
 
-    async def _score(self, host: local.Host, problem: Problem) -> Score:
+    async def _score(self, host: local.Host, problem: Problem, memory_share: float) -> Score:
         score, rivals = Score(problem=problem.name, state="finished"), suite.rivals(self.rivals, problem.name)
         try:
-            async with host.executor(problem, memory_share=1 / self.jobs) as executor:
+            async with host.executor(problem, memory_share=memory_share) as executor:
                 if self.kernels:
                     if not (path := self.kernels / f"{problem.name}.py").exists():
                         return score.model_copy(update={"state": "failed", "reason": f"there is no {path}"})
@@ -118,7 +123,8 @@ class _Run:
                 if search.state != "finished" or not search.best:
                     return score
                 results.write_kernel(self.out / "kernels" / f"{problem.name}.py", _marked(search, search.best))
-                if rivals := rivals | _first_round(host, search, self.spec):
+                rivals |= _first_round(host, search, self.spec)
+                if rivals or resources.lacked_memory(*search.best.notes):
                     return await self._confirmed(score, executor, search.best.source, rivals)
                 return score.with_verdict(search.best)
         except (InputError, JudgeError) as error:
@@ -130,10 +136,7 @@ class _Run:
         job = Confirm(source=source, timeout=self.spec.timeout, baselines=self.spec.baselines, rivals=rivals)
         verdict = await executor.judge(job)
         score = score.model_copy(update={"device_seconds": score.device_seconds + verdict.device_seconds})
-        if verdict.status == "correct" and verdict.time_ms:
-            return score.with_verdict(verdict)
-        reason = f"{verdict.status}: {verdict.reason or ' '.join(verdict.notes)}"
-        return score.model_copy(update={"state": "failed", "reason": reason})
+        return score.with_verdict(verdict)
 
     def _fingerprint(self, problem: Problem) -> str:
         settings, spec = self.settings, self.spec.model_dump_json(exclude={"wait"})
@@ -152,7 +155,7 @@ class _Run:
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
     def _earlier(self, host: local.Host) -> dict[tuple[str, str], Score]:
-        """Those that finished, and whose searches this home holds."""
+        """Those that finished with enough memory, and whose searches this home holds."""
         from archive import summaries
         from archive.errors import Unknown
 
@@ -160,7 +163,8 @@ class _Run:
         with contextlib.suppress(OSError, ValidationError):
             for score in Board.model_validate_json((self.out / "bench.json").read_bytes()).problems:
                 with contextlib.suppress(Unknown):
-                    if score.verdict and summaries.one(host.database, score.search or "").state == "finished":
+                    whole = score.verdict and not score.lacked_memory
+                    if whole and summaries.one(host.database, score.search or "").state == "finished":
                         found[score.problem, score.fingerprint] = score
         return found
 

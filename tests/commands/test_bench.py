@@ -54,6 +54,31 @@ def test_a_folder_is_searched_round_by_round_and_its_winners_confirmed_again():
     assert checked[0]["verdict"]["time_ms"] != slow["verdict"]["time_ms"]
 
 
+SHORTAGE = """
+import contextlib, os, pathlib
+
+def allocate():
+    cache = pathlib.Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", ""))
+    for number in range(4 if cache.name == "inductor" else 0):  # Eager and its control, twice each.
+        with contextlib.suppress(FileExistsError):
+            (cache / f"failure {number}").mkdir()
+            raise torch.OutOfMemoryError("CUDA out of memory")
+"""
+
+
+def test_a_baseline_that_lacked_memory_is_tried_again_by_the_judge_and_then_alone():
+    write({"all/a.py": problem_text("allocate()\nreturn 2 * x + 1", top=SHORTAGE), "kernels/a.py": kernel()})
+    done = run("bench", "all", "--kernels", "kernels", "--baselines", "eager", "--jobs", 2, "--json")
+    assert "a lacked memory, and runs again alone" in done.stderr
+    assert list(json.loads(done.stdout)["problems"][0]["verdict"]["baseline_ms"]) == ["eager"]
+
+
+def test_a_kernel_that_was_not_timed_beside_eager_has_no_score():
+    verdict = Verdict(status="correct", time_ms=1, baseline_ms={"compile": 4}, notes=("`eager` failed",))
+    score = Score(problem="one", state="finished").with_verdict(verdict)
+    assert (score.state, score.reason, score.over_fastest) == ("failed", "correct: `eager` failed", 1)
+
+
 def scored(time_ms, share=1.0, floor_ms=0.1):
     baseline_ms = {"eager": 8, "compile": 4, "autotune": 2}
     verdict = Verdict(status="correct", time_ms=time_ms, baseline_ms=baseline_ms, custom_share=share, floor_ms=floor_ms)

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Literal
 
 from kernelgrove.verdict import BASELINES, Baseline
+from workers import resources
 from workers.jobs import Baselines, MeasureBaselines
 from workers.judge import timing
 from workers.judge.arena import Arena
@@ -39,19 +40,22 @@ class Trusted:
         self._calibrating = threading.Lock()
         self._overhead: float | None = None
 
-    def begin(self, names: Sequence[Name]) -> None:
+    def begin(self, names: Sequence[Name]) -> dict[Name, Future[Contender]]:
+        """One that found no memory starts again: others may have held it only for a while."""
         with self._lock:
             for name in names:
-                self._started[name] = self._started.get(name) or self._threads.submit(self._start, name)
+                start = self._started.get(name)
+                if not start or (start.done() and resources.lacked_memory(str(start.exception()))):
+                    self._started[name] = self._threads.submit(self._start, name)
+            return {name: self._started[name] for name in names}
 
     def ready(self, names: Sequence[Name]) -> tuple[dict[str, Contender], list[str]]:
         """Those that run, and a warning for each that does not."""
-        self.begin(names)
         contenders: dict[str, Contender] = {}
         warnings = []
-        for name in names:
+        for name, start in self.begin(names).items():
             try:
-                contenders[name] = self._started[name].result()
+                contenders[name] = start.result()
             except Fault as fault:
                 if name == "idle":
                     raise RuntimeError(f"the idle runner failed: {fault.reason}") from None

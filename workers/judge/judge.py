@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from kernelgrove import Kernel, Verdict
 from kernelgrove.runtime import host
+from workers import resources
 from workers.jobs import Confirm, Parsed, Screen
 from workers.judge import confirming, screening
 from workers.judge.baselines import Trusted
@@ -85,8 +86,9 @@ class Judge:
         return None
 
     def _with_room(self, judge: Callable[[], Verdict]) -> Verdict:
-        """If a kernel runs out of memory, it may have been our own caches and parked runners that left it none."""
-        if (verdict := judge()).status != "crashed" or "out of memory" not in verdict.reason:
+        """If a kernel or a baseline runs out of memory, our own caches and parked runners may have left it none."""
+        verdict = judge()
+        if not resources.lacked_memory(verdict.reason if verdict.status == "crashed" else "", *verdict.notes):
             return verdict
         with self._lock:
             parked, self._parked = self._parked, []

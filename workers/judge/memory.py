@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelgrove import InputError
+from workers import resources
 from workers.models import OperatorMode
 
 COPIES = 4
@@ -17,17 +18,9 @@ class TooLarge(InputError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = (
-        "out of memory",
-        "allocate memory",
-        "OUT_OF_MEMORY",
-        "ALLOC_FAILED",
-        "bad_alloc",
-        "size calculation overflowed",
-    )
-    return isinstance(error, MemoryError | TooLarge | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in signs
-    )
+    if isinstance(error, MemoryError | TooLarge | torch.OutOfMemoryError):
+        return True
+    return resources.lacked_memory(str(error)) or "size calculation overflowed" in str(error)
 
 
 def too_large(free: int, needed: float | None = None) -> TooLarge:
