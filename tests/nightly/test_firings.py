@@ -31,7 +31,7 @@ SECRET = b"a made-up secret"
 SOUND = changed(CPP_KERNEL, 'TUNE = {"UNROLL": [1, 2, 4]}\n', "")
 LOOP = "    for (long i = 0; i < count; i += UNROLL)"
 FRAGILE = changed(
-    SOUND, LOOP, f"#ifdef UPGRADED\n    for (volatile int k = 0; k < 2000000; k = k + 1);\n#endif\n{LOOP}"
+    SOUND, LOOP, f"#ifdef UPGRADED\n    for (volatile int k = 0; k < 6000000; k = k + 1);\n#endif\n{LOOP}"
 )
 BRITTLE = changed(SOUND, LOOP, f"#ifdef UPGRADED\n#error no longer supported\n#endif\n{LOOP}")
 UPGRADED = """#!/bin/sh
